@@ -1,0 +1,1 @@
+"""The algorithms: what each can do (`registry`, `options`) and one short builder each."""

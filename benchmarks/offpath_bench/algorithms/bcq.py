@@ -1,0 +1,29 @@
+"""BCQ."""
+
+from torchrl.objectives import SoftUpdate
+
+from offpath import BCQLoss
+from offpath_bench.algorithms.agent import Agent, Context, adam
+from offpath_bench.algorithms.options import BCQOptions
+
+
+def build(context: Context[BCQOptions]) -> Agent:
+    options = context.options
+    loss = BCQLoss.from_specs(
+        context.observation_spec,
+        context.action_spec,
+        hidden=options.hidden,
+        latent_clip=options.latent_clip,
+        num_candidates=options.num_candidates,
+        min_q_weight=options.min_q_weight,
+        max_perturbation=options.max_perturbation,
+        # A dataset is checked once when it is loaded, and collected actions are clipped.
+        check_actions=False,
+    )
+    loss.make_value_estimator(gamma=options.gamma).to(context.device)
+    return Agent(
+        loss=loss,
+        policy=loss.policy(),
+        optimizer=adam(loss.parameters(), options.learning_rate),
+        target_updater=SoftUpdate(loss, tau=options.target_rate),
+    )

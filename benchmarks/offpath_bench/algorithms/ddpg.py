@@ -1,0 +1,50 @@
+"""DDPG."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torchrl.modules import MLP, ValueOperator
+from torchrl.objectives import DDPGLoss, SoftUpdate
+
+from offpath.modules.layers import ActionRange, FeatureMLP
+from offpath.modules.specs import Spaces, action_bounds, read_specs
+from offpath_bench.algorithms.agent import Agent, Context, adam
+from offpath_bench.algorithms.bc import deterministic_actor
+from offpath_bench.algorithms.options import DDPGOptions
+
+
+class Critic(nn.Module):
+    """The action joins at the second layer. TorchRL's `DdpgMlpQNet` is lazy and does not scale actions."""
+
+    def __init__(self, spaces: Spaces, hidden: Sequence[int]) -> None:
+        super().__init__()
+        first, *rest = hidden
+        self.actions = ActionRange(*action_bounds(spaces.action_spec))
+        self.embed = FeatureMLP(spaces.features, [], first, after=[nn.ReLU()])
+        self.head = MLP(
+            first + len(self.actions.center), 1, num_cells=rest or [first], activation_class=nn.ReLU
+        )
+
+    def forward(self, observation: Tensor, action: Tensor) -> Tensor:
+        return self.head(torch.cat([self.embed(observation), self.actions.normalize(action)], dim=-1))
+
+
+def build(context: Context[DDPGOptions]) -> Agent:
+    options, spaces = context.options, read_specs(context.observation_spec, context.action_spec)
+    actor = deterministic_actor(spaces, options.hidden).to(context.device)
+    critic = ValueOperator(Critic(spaces, options.hidden), in_keys=["observation", "action"]).to(
+        context.device
+    )
+    loss = DDPGLoss(actor, critic, delay_actor=True, delay_value=True)
+    loss.make_value_estimator(gamma=options.gamma, device=context.device)
+    groups = [
+        {"params": actor.parameters(), "lr": options.actor_learning_rate},
+        {"params": critic.parameters(), "weight_decay": options.critic_weight_decay},
+    ]
+    return Agent(
+        loss=loss,
+        policy=actor,
+        optimizer=adam(groups, options.learning_rate),
+        target_updater=SoftUpdate(loss, tau=options.target_rate),
+    )

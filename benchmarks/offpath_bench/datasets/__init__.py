@@ -1,0 +1,1 @@
+"""Datasets: their recipes, their collection and their storage in Minari's format."""

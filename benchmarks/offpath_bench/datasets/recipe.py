@@ -1,0 +1,29 @@
+"""All that determines a dataset, known before any data exists. Loads without torch."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from offpath_bench.files import cache_folder, digest, slug
+
+# Raise it when the same recipe would give other data.
+REVISION = 1
+
+
+@dataclass(frozen=True)
+class DatasetRecipe:
+    task: str
+    time_limit: int
+    regime: str
+    steps: int
+    seed: int
+    expert_sha256: str | None
+    revision: int = REVISION
+
+    @property
+    def name(self) -> str:
+        """The dataset's Minari id."""
+        return f"{slug(self.task)}-{self.regime}-{self.steps}-{digest(asdict(self))[:8]}-v0"
+
+    @property
+    def folder(self) -> Path:
+        return cache_folder() / "datasets" / self.name

@@ -1,0 +1,97 @@
+"""Episodes to and from Minari's format."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import minari
+import numpy as np
+import torch
+from minari.data_collector import EpisodeBuffer
+from minari.dataset.minari_storage import MinariStorage
+from tensordict import TensorDict, TensorDictBase
+
+from offpath_bench.envs import task_specs
+from offpath_bench.episodes import as_steps
+from offpath_bench.files import checksum, require_format
+from offpath_bench.tasks import Task, make_gym_env
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Dataset:
+    # Every episode's steps, one after the other.
+    steps: TensorDictBase
+    # The recipe, the data's checksum and mean return, and the versions that made it.
+    record: dict[str, Any]
+
+
+def write_dataset(
+    folder: Path, name: str, task: Task, episodes: Iterable[TensorDictBase], record: dict[str, Any]
+) -> None:
+    """Minari's storage is used directly, since its helpers take their folder from an environment variable."""
+    storage = MinariStorage.new(folder / "data", **_spaces(task))
+    storage.update_episodes(_as_buffer(episode, storage.observation_space) for episode in episodes)
+    record = {"format_version": FORMAT_VERSION, "sha256": checksum(_data_file(folder)), **record}
+    storage.update_metadata({"dataset_id": name, "minari_version": minari.__version__, "offpath": record})
+
+
+def is_intact(folder: Path) -> bool:
+    try:
+        record = MinariStorage.read_raw_metadata(folder / "data")["offpath"]
+        found, intact = record["format_version"], record["sha256"] == checksum(_data_file(folder))
+    except (OSError, ValueError, KeyError):
+        return False
+    require_format(folder, found, FORMAT_VERSION)
+    return intact
+
+
+def read_dataset(folder: Path) -> Dataset:
+    """TorchRL's `MinariExperienceReplay` is no option: it fills a local dataset with zeros."""
+    dataset = minari.MinariDataset(folder / "data")
+    episodes = []
+    for episode in dataset.iterate_episodes():
+        seen: Any = episode.observations
+        observations = TensorDict(seen if isinstance(seen, dict) else {"observation": seen}, len(episode) + 1)
+        episodes.append(
+            as_steps(
+                observations, episode.actions, episode.rewards, episode.terminations, episode.truncations
+            )
+        )
+    return Dataset(torch.cat(episodes), dataset.storage.metadata["offpath"])
+
+
+def _data_file(folder: Path) -> Path:
+    return folder / "data" / "main_data.hdf5"
+
+
+def _spaces(task: Task) -> dict[str, Any]:
+    if task.algorithmic:
+        observations, actions = task_specs(task)
+        seen = gym.spaces.Dict({key: gym.spaces.Discrete(spec.space.n) for key, spec in observations.items()})
+        return {"observation_space": seen, "action_space": gym.spaces.Discrete(actions.space.n)}
+    with make_gym_env(task) as env:
+        space = env.observation_space
+        assert isinstance(space, gym.spaces.Box)
+        seen_as = gym.spaces.Box(np.float32(space.low), np.float32(space.high))
+        return {"observation_space": seen_as, "action_space": env.action_space, "env_spec": env.spec}
+
+
+def _as_buffer(episode: TensorDictBase, space: gym.Space[Any]) -> EpisodeBuffer:
+    def observed(key: str) -> Any:
+        return torch.cat([episode[key], episode["next", key][-1:]]).numpy()
+
+    def outcome(key: str) -> Any:
+        return episode["next", key].squeeze(-1).numpy()
+
+    keys = list(space) if isinstance(space, gym.spaces.Dict) else None
+    return EpisodeBuffer(
+        observations={key: observed(key) for key in keys} if keys else observed("observation"),
+        actions=episode["action"].numpy(),
+        rewards=outcome("reward"),
+        terminations=outcome("terminated"),
+        truncations=outcome("truncated"),
+    )

@@ -1,0 +1,107 @@
+"""What the commands print."""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from offpath_bench.algorithms.registry import ALGORITHMS
+from offpath_bench.experts.catalog import find_expert
+from offpath_bench.matrix import bundled_matrices
+from offpath_bench.plan import Run
+from offpath_bench.regimes import REGIMES
+from offpath_bench.tasks import ALGORITHMIC_TASKS
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Output that is piped is not wrapped.
+UNLIMITED_WIDTH = 1000
+
+
+def say(text: str) -> None:
+    _console().print(text, soft_wrap=True)
+
+
+def show_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], numbers: Sequence[str] = ()) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for column in columns:
+        table.add_column(column, justify="right" if column in numbers else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(str, row))
+    console = _console()
+    console.print(table)
+    console.print()
+
+
+def show_catalog() -> None:
+    show_table(
+        ["algorithm", "actions", "what it is"],
+        [(name, ", ".join(each.actions), each.summary) for name, each in ALGORITHMS.items()],
+    )
+    tasks = [(name, "an algorithmic task of the PCL paper") for name in ALGORITHMIC_TASKS]
+    tasks += [(name, "Gymnasium; has an expert") for name in gym.registry if find_expert(name)]
+    tasks += [
+        ("any Gymnasium id", "with vector or discrete observations, such as CartPole-v1 or Pendulum-v1")
+    ]
+    show_table(["task", "what it is"], tasks)
+    show_table(["regime", "what it is"], [(name, each.summary) for name, each in REGIMES.items()])
+    show_table(["bundled matrix", "file"], bundled_matrices().items())
+
+
+def show_plan(runs: list[Run]) -> None:
+    trained = [run for run in runs if not run.skip_reason]
+    rows = [
+        (
+            cell.task,
+            cell.regime,
+            cell.algorithm,
+            ", ".join(str(run.seed) for run in same),
+            f"{cell.updates:,}",
+            variant,
+        )
+        for (cell, variant), same in groupby(trained, key=lambda run: (run.cell, run.variant))
+    ]
+    if rows:
+        show_table(["task", "regime", "algorithm", "seeds", "updates", "variant"], rows, numbers=["updates"])
+    show_skips(runs)
+    datasets = {run.cell.dataset for run in trained} - {None}
+    updates = sum(run.cell.updates for run in trained)
+    say(
+        f"runs: {len(trained)}, skipped: {len(runs) - len(trained)}, datasets: {len(datasets)}, updates: {updates:,}"
+    )
+
+
+def show_skips(runs: list[Run]) -> None:
+    skips = [
+        (run.cell.task, run.cell.regime, run.cell.algorithm, run.skip_reason)
+        for run in runs
+        if run.skip_reason
+    ]
+    for task, regime, algorithm, reason in dict.fromkeys(skips):
+        say(f"skipped {task} {regime} {algorithm}: {reason}")
+
+
+def show_leaderboard(board: "pd.DataFrame") -> None:
+    """The columns that tell the rows apart, and the results."""
+    names = ["task", "regime", "algorithm"]
+    for column in ("dataset", "updates", "variant"):
+        if board.groupby(names)[column].nunique().max() > 1:
+            names.append(column)
+    counts = ["rank", "seeds", *(column for column in ("diverged", "failed") if board[column].any())]
+    figures = {"return_mean": "return", "return_std": "std", "score": "score", "data_return": "data"}
+    text = board[names + counts].astype("string").fillna("")
+    for column, title in figures.items():
+        text[title] = board[column].map("{:,.1f}".format).where(board[column].notna(), "")
+    show_table(list(text.columns), text.itertuples(index=False), numbers=[*counts, *figures.values()])
+
+
+def _console() -> Console:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = UNLIMITED_WIDTH
+    return console

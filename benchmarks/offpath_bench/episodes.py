@@ -1,0 +1,96 @@
+"""Whole episodes of a fixed policy, for scores and for datasets.
+
+Episodes are played in waves, each to its end, so that short ones are not over-represented. Gymnasium's
+envs are stepped directly: with nothing to train, a collector would cost several times the simulation.
+"""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing
+from itertools import count, islice
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torchrl.envs import ExplorationType, set_exploration_type
+
+from offpath_bench.envs import make_env
+from offpath_bench.seeding import stream_seed
+from offpath_bench.tasks import Task, make_gym_env
+
+Policy = Callable[[TensorDictBase], TensorDictBase]
+
+SCORING_LEVEL = 30
+MAX_WAVE = 100
+CPU = torch.device("cpu")
+
+
+def play(
+    task: Task, policy: Policy, seed: int, wave: int, device: torch.device = CPU
+) -> Generator[TensorDictBase, None, None]:
+    """An endless stream of episodes on the CPU, `wave` of them simulated together."""
+    if task.algorithmic:
+        env = make_env(task, policy, wave, seed, device, level=SCORING_LEVEL, curriculum=False)
+        observed = list(env.base_env.observation_spec.keys())
+        kept = [*observed, "action", *(("next", key) for key in [*observed, "reward", *env.done_keys])]
+        while True:
+            with torch.no_grad():
+                rows = env.rollout(task.time_limit, policy, break_when_all_done=True).select(*kept).cpu()
+            lengths = rows["next", "done"].squeeze(-1).int().argmax(-1) + 1
+            yield from (row[:length] for row, length in zip(rows, lengths.tolist(), strict=True))
+    with ExitStack() as stack:
+        envs = [stack.enter_context(make_gym_env(task)) for _ in range(wave)]
+        for first in count(0, wave):
+            yield from _play_wave(envs, policy, [stream_seed(seed, first + i) for i in range(wave)], device)
+
+
+def greedy_returns(
+    task: Task, policy: Policy, episodes: int, seed: int, device: torch.device = CPU
+) -> torch.Tensor:
+    """The returns of episodes without exploration. Training's random streams are left untouched."""
+    with (
+        torch.random.fork_rng([device] if device.type == "cuda" else []),
+        set_exploration_type(ExplorationType.DETERMINISTIC),
+        closing(play(task, policy, seed, min(episodes, MAX_WAVE), device)) as stream,
+    ):
+        torch.manual_seed(seed)
+        return torch.stack([episode["next", "reward"].double().sum() for episode in islice(stream, episodes)])
+
+
+def as_steps(
+    observations: TensorDictBase, actions: Any, rewards: Any, terminated: Any, truncated: Any
+) -> TensorDictBase:
+    """One episode in TorchRL's layout, from its T + 1 observations and T of everything else."""
+    steps = observations[:-1].set("action", torch.as_tensor(actions)).set("next", observations[1:])
+    terminated, truncated = (torch.as_tensor(flags).unsqueeze(-1) for flags in (terminated, truncated))
+    steps["next"].update(
+        {
+            "reward": torch.as_tensor(rewards).float().unsqueeze(-1),
+            "terminated": terminated,
+            "truncated": truncated,
+            "done": terminated | truncated,
+        }
+    )
+    return steps
+
+
+def _play_wave(
+    envs: list[gym.Env[Any, Any]], policy: Policy, seeds: list[int], device: torch.device
+) -> Iterator[TensorDictBase]:
+    observations = [[np.float32(env.reset(seed=seed)[0])] for env, seed in zip(envs, seeds, strict=True)]
+    outcomes: list[list[tuple[Any, float, bool, bool]]] = [[] for _ in envs]
+    playing = list(range(len(envs)))
+    discrete = isinstance(envs[0].action_space, gym.spaces.Discrete)
+    while playing:
+        latest = torch.from_numpy(np.stack([observations[i][-1] for i in playing])).to(device)
+        with torch.no_grad():
+            actions = policy(TensorDict(observation=latest, batch_size=len(playing)))["action"].cpu().numpy()
+        for i, action in zip(playing, actions, strict=True):
+            observation, reward, terminated, truncated, _ = envs[i].step(int(action) if discrete else action)
+            observations[i].append(np.float32(observation))
+            outcomes[i].append((action, float(reward), bool(terminated), bool(truncated)))
+        playing = [i for i in playing if not any(outcomes[i][-1][2:])]
+    for seen, outcome in zip(observations, outcomes, strict=True):
+        columns = (np.array(column) for column in zip(*outcome, strict=True))
+        yield as_steps(TensorDict(observation=np.stack(seen), batch_size=len(seen)), *columns)

@@ -1,0 +1,15 @@
+"""Errors that the user can mend, shown without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(ValueError):
+    """Bad input. The message names the cause."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    """A message for a name that does not exist, with the nearest one that does."""
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    nearest = get_close_matches(name.lower(), by_lower, n=1, cutoff=0)
+    return f"unknown {kind} {name!r}; the nearest is {by_lower[nearest[0]]!r}"

@@ -1,0 +1,1 @@
+"""The policies behind the `imitation` and `imperfect` datasets, and their training."""

@@ -1,0 +1,97 @@
+"""From run folders to runs.csv, and from that to leaderboard.csv."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from offpath_bench.experts.catalog import find_references
+from offpath_bench.files import replacing
+from offpath_bench.plan import Run
+from offpath_bench.run_folder import Result, RunFolder
+from offpath_bench.tasks import find_task
+
+FORMAT_VERSION = 1
+
+# Algorithms are ranked against each other within these.
+CONTEST = ["matrix", "task", "regime", "dataset"]
+# Runs that agree in these differ in their seed alone.
+CELL = [*CONTEST, "algorithm", "variant", "updates"]
+RUN_COLUMNS = {
+    **dict.fromkeys(["run_id", *CONTEST, "algorithm", "variant"], "string"),
+    "seed": "Int64",
+    "status": "string",
+    **dict.fromkeys(["final_return", "score", "data_return"], "float64"),
+    **dict.fromkeys(["updates", "env_steps"], "Int64"),
+    "seconds": "float64",
+    **dict.fromkeys(["device", "version", "reason"], "string"),
+}
+LEADERBOARD_COLUMNS = [
+    *CONTEST,
+    *["algorithm", "variant", "rank", "seeds", "diverged", "failed"],
+    *["return_mean", "return_std", "score", "data_return", "updates"],
+]
+
+
+def runs_table(runs: list[Run], out: Path) -> pd.DataFrame:
+    return (
+        pd.DataFrame([_row(run, out) for run in runs], columns=list(RUN_COLUMNS)).astype(RUN_COLUMNS).round(3)
+    )
+
+
+def leaderboard(runs: pd.DataFrame) -> pd.DataFrame:
+    """One row for each cell that was not skipped. Diverged runs count in the means; failed ones have no return."""
+    tried = runs[runs["status"] != "skipped"]
+    tried = tried.assign(diverged=tried["status"] == "diverged", failed=tried["status"] == "failed")
+    cells = tried.groupby(CELL, dropna=False, as_index=False).agg(
+        seeds=("final_return", "count"),
+        diverged=("diverged", "sum"),
+        failed=("failed", "sum"),
+        return_mean=("final_return", "mean"),
+        return_std=("final_return", "std"),
+        score=("score", "mean"),
+        data_return=("data_return", "first"),
+    )
+    cells = cells.round(3)
+    ranks = cells.groupby(CONTEST, dropna=False)["return_mean"].rank(ascending=False, method="min")
+    cells = cells.assign(rank=ranks.astype("Int64")).sort_values([*CONTEST, "rank"], kind="stable")
+    return cells[LEADERBOARD_COLUMNS].reset_index(drop=True)
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    table = table.assign(format_version=FORMAT_VERSION)
+    for column in table.select_dtypes("string"):
+        # A spreadsheet would run such text as a formula.
+        table[column] = table[column].str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
+    with replacing(path) as scratch:
+        table.to_csv(scratch, index=False, lineterminator="\n")
+
+
+def _row(run: Run, out: Path) -> dict[str, Any]:
+    cell = run.cell
+    result = (
+        Result(status="skipped", reason=run.skip_reason)
+        if run.skip_reason
+        else RunFolder.of(run, out).result()
+    )
+    assert result is not None
+    score = None
+    if result.final_return is not None:
+        references = find_references(find_task(cell.task))
+        if references and references.expert > references.random:
+            score = 100 * (result.final_return - references.random) / (references.expert - references.random)
+    return {
+        **asdict(result),
+        "run_id": run.id,
+        "matrix": run.matrix,
+        "task": cell.task,
+        "regime": cell.regime,
+        "dataset": cell.dataset and cell.dataset.name,
+        "algorithm": cell.algorithm,
+        "variant": run.variant,
+        "seed": run.seed,
+        "score": score,
+        "updates": cell.updates,
+        "reason": result.reason and " ".join(result.reason.split()),
+    }

@@ -1,0 +1,99 @@
+"""What a task is, as plain data that loads without torch."""
+
+import logging
+import warnings
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Literal
+
+import gymnasium as gym
+from gymnasium.spaces import Box, Discrete
+
+from offpath_bench.errors import UserError, unknown
+
+# Without a limit, a greedy policy that walks in circles would never be scored.
+FALLBACK_TIME_LIMIT = 1000
+
+
+@dataclass(frozen=True)
+class References:
+    """The returns at which a task's score is 0 and 100."""
+
+    random: float
+    expert: float
+    source: str
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    actions: Literal["discrete", "continuous"]
+    time_limit: int
+    algorithmic: bool = False
+    references: References | None = None
+    unsupported: str | None = None
+
+
+ALGORITHMIC_TASKS = {
+    "Copy": Task(
+        "Copy",
+        "discrete",
+        time_limit=69,
+        algorithmic=True,
+        references=References(
+            random=-0.25,
+            expert=31.0,
+            source="exact at level 30: guessing gets 0.25 symbols right before its mistake costs 0.5, "
+            "and the mean input has 31 symbols",
+        ),
+    ),
+}
+
+
+@cache
+def find_task(name: str) -> Task:
+    if name in ALGORITHMIC_TASKS:
+        return ALGORITHMIC_TASKS[name]
+    # "module:Name-v0" is Gymnasium's spelling for a task that importing the module registers.
+    if ":" not in name and name not in gym.registry:
+        latest_first = sorted(gym.registry, reverse=True)
+        versions = [known for known in latest_first if known.lower().startswith(f"{name.lower()}-v")]
+        raise UserError(unknown("task", name, versions[:1] or [*ALGORITHMIC_TASKS, *gym.registry]))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            env = _make_plain_env(name)
+    except Exception as error:
+        raise UserError(f"Gymnasium cannot make {name!r}: {error}") from error
+    with env:
+        assert env.spec is not None
+        return Task(
+            name,
+            "discrete" if isinstance(env.action_space, Discrete) else "continuous",
+            time_limit=env.spec.max_episode_steps or FALLBACK_TIME_LIMIT,
+            unsupported=_why_unsupported(env),
+        )
+
+
+def make_gym_env(task: Task) -> gym.Env[Any, Any]:
+    """The task with a time limit and vector observations: discrete ones become one-hot."""
+    env = _make_plain_env(task.name, max_episode_steps=task.time_limit)
+    return env if isinstance(env.observation_space, Box) else gym.wrappers.FlattenObservation(env)
+
+
+def _make_plain_env(name: str, max_episode_steps: int | None = None) -> gym.Env[Any, Any]:
+    if name in gym.registry and "mujoco" in str(gym.registry[name].entry_point):
+        import mujoco
+
+        # MuJoCo's own handler appends to a log file in the working folder.
+        mujoco.set_mju_user_warning(logging.getLogger("mujoco").info)
+    return gym.make(name, max_episode_steps=max_episode_steps)
+
+
+def _why_unsupported(env: gym.Env[Any, Any]) -> str | None:
+    observations, actions = env.observation_space, env.action_space
+    if not observations.is_np_flattenable or (isinstance(observations, Box) and len(observations.shape) != 1):
+        return "its observations are neither vectors nor discrete"
+    bounded_vector = isinstance(actions, Box) and len(actions.shape) == 1 and actions.is_bounded()
+    if not bounded_vector and not (isinstance(actions, Discrete) and actions.start == 0):
+        return "its actions are neither a bounded vector nor one choice counted from 0"
+    return None

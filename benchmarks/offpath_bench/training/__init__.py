@@ -1,0 +1,1 @@
+"""One run: its data source, its updates, its evaluation and its policy."""

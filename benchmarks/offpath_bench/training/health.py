@@ -1,0 +1,60 @@
+"""Telling when a run has diverged."""
+
+import math
+from copy import deepcopy
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from torch import nn
+
+from offpath.data import check_losses
+from offpath_bench.tasks import Task
+
+# Values this many times any possible return count as diverged.
+FAR = 10
+# A generous bound on a policy's entropy a step, in nats.
+MAX_ENTROPY = 50
+
+
+class LastFinitePolicy:
+    """Keeps a copy of the policy from the latest check at which it and the losses were finite."""
+
+    def __init__(self, policy: nn.Module) -> None:
+        self.policy = policy
+        self.weights = deepcopy(policy.state_dict())
+        self.updates = 0
+
+    def is_finite(self) -> bool:
+        return bool(
+            torch.stack([weight.isfinite().all() for weight in self.policy.state_dict().values()]).all()
+        )
+
+    def check(self, terms: TensorDictBase, updates: int) -> str | None:
+        """Keep the policy and return None, or put the kept one back and return what went wrong."""
+        try:
+            check_losses(terms)
+            if not self.is_finite():
+                raise FloatingPointError("not finite: the policy's weights")
+        except FloatingPointError as error:
+            self.policy.load_state_dict(self.weights)
+            return f"{error} at update {updates}; the policy of update {self.updates} is scored"
+        for name, weight in self.policy.state_dict().items():
+            self.weights[name].copy_(weight)
+        self.updates = updates
+        return None
+
+
+def runaway_value(
+    terms: TensorDictBase, task: Task, options: dict[str, Any], max_reward: float
+) -> str | None:
+    """A description of the critic's mean value if it is far past any possible return."""
+    if "pred_value" not in terms:
+        return None
+    value, gamma = terms["pred_value"].mean().item(), options["gamma"]
+    horizon = task.time_limit if gamma == 1 else 1 / (1 - gamma)
+    # At least 1, since a new critic's values are not 0 even where every reward is.
+    possible = horizon * (max(max_reward, 1) + options.get("temperature", 0) * MAX_ENTROPY)
+    if math.isfinite(value) and abs(value) <= FAR * possible:
+        return None
+    return f"the mean value is {value:.3g}, and no discounted return can pass {possible:.3g}"

@@ -1,0 +1,122 @@
+"""Jobs in worker processes, where a crash takes down its own job and no other."""
+
+import multiprocessing
+import signal
+import time
+import traceback
+from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+
+Report = Callable[[float], None]
+REPORT_INTERVAL = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    label: str
+    # Is pickled, and called in a worker with a function that takes the share of the work done.
+    work: Callable[[Report], None]
+    cost: float
+    after: "Job | None" = None
+
+
+@dataclass(frozen=True)
+class Failure:
+    reason: str
+    details: str
+
+
+@dataclass(frozen=True)
+class Ended:
+    failure: Failure | None = None
+
+
+def run_jobs(jobs: Sequence[Job], workers: int) -> Generator[tuple[Job, float | Ended], None, None]:
+    """Run the jobs in order, as far as `after` allows, and yield their progress and their ends."""
+    pending, ended = list(jobs), dict[Job, Ended]()
+    idle, busy = list[_Worker](), dict["_Worker", Job]()
+    try:
+        while pending or busy:
+            while len(busy) < workers and (job := _next_ready(pending, ended)):
+                if job.after and (failure := ended[job.after].failure):
+                    ended[job] = Ended(
+                        Failure(f"{job.after.label} failed: {failure.reason}", failure.details)
+                    )
+                    yield job, ended[job]
+                    continue
+                worker = idle.pop() if idle else _Worker()
+                busy[worker] = job
+                worker.send(job)
+                yield job, 0.0
+            ready = wait([worker.connection for worker in busy]) if busy else []
+            for worker in [each for each in busy if each.connection in ready]:
+                job, message = busy[worker], worker.receive()
+                if isinstance(message, Ended):
+                    ended[job] = message
+                    del busy[worker]
+                    # After a failure the process may be in any state, a lost GPU context for one.
+                    worker.stop() if message.failure else idle.append(worker)
+                yield job, message
+    finally:
+        for worker in (*idle, *busy):
+            worker.stop()
+
+
+def _next_ready(pending: list[Job], ended: dict[Job, Ended]) -> Job | None:
+    ready = (index for index, job in enumerate(pending) if job.after is None or job.after in ended)
+    index = next(ready, None)
+    return None if index is None else pending.pop(index)
+
+
+class _Worker:
+    def __init__(self) -> None:
+        # A forked process could not use CUDA.
+        context = multiprocessing.get_context("spawn")
+        self.connection, theirs = context.Pipe()
+        self.process = context.Process(target=_serve, args=(theirs,), daemon=True)
+        self.process.start()
+        theirs.close()
+
+    def send(self, job: Job) -> None:
+        # If the process has died, `receive` will say so.
+        with suppress(ConnectionError):
+            self.connection.send(job.work)
+
+    def receive(self) -> float | Ended:
+        try:
+            message: float | Ended = self.connection.recv()
+        except (EOFError, ConnectionError):
+            self.process.join()
+            reason = f"the worker process died with exit code {self.process.exitcode}"
+            return Ended(Failure(reason, f"{reason}. A code of -9 usually means that memory ran out.\n"))
+        return message
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.join()
+        self.connection.close()
+
+
+def _serve(connection: Connection) -> None:
+    # Ctrl-C reaches the whole process group; the parent stops the workers.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    last_report = 0.0
+
+    def report(share: float) -> None:
+        nonlocal last_report
+        if time.monotonic() - last_report > REPORT_INTERVAL:
+            last_report = time.monotonic()
+            connection.send(float(share))
+
+    # A broken connection means that the parent is gone.
+    with suppress(EOFError, ConnectionError):
+        while True:
+            work = connection.recv()
+            try:
+                work(report)
+                outcome = Ended()
+            except Exception as error:
+                outcome = Ended(Failure(f"{type(error).__name__}: {error}", traceback.format_exc()))
+            connection.send(outcome)

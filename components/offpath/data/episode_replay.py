@@ -1,0 +1,160 @@
+"""The PCL paper's replay: whole episodes, drawn by their return and evicted at random."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from tensordict import NestedKey, TensorDictBase
+from torch import Tensor
+from torchrl.data import ListStorage, ReplayBuffer, RoundRobinWriter, Storage
+from torchrl.data.replay_buffers import Sampler
+
+from offpath._settings import COUNT, FRACTION, NON_NEGATIVE, checked
+from offpath.data.boundaries import find_links, repeated_endings
+from offpath.data.entries import column, end_flags, under_next
+from offpath.data.masks import read_masks
+
+
+class ReturnSampler(Sampler):
+    """Draws item i, a whole episode, with probability u/B + (1 - u) · exp(αR_i)/Z, with replacement.
+
+    R is the undiscounted return, B the number of stored episodes and u the `uniform_share`.
+    Padded episodes need a mask, such as `("collector", "mask")`.
+    """
+
+    def __init__(
+        self, alpha: float = 0.5, *, uniform_share: float = 0.1, reward_key: NestedKey = "reward"
+    ) -> None:
+        self.alpha = checked("alpha", alpha, NON_NEGATIVE)
+        self.uniform_share = checked("uniform_share", uniform_share, FRACTION)
+        self.reward_key = reward_key
+        self._empty()
+
+    def probabilities(self, storage: Storage) -> Tensor:
+        """The probability of each stored episode."""
+        size = len(storage)
+        if size == 0:
+            raise RuntimeError("cannot sample from an empty storage")
+        unread = {index for index in self._rewritten if index < size} | set(range(len(self._returns), size))
+        self._returns = torch.cat([self._returns[:size], torch.zeros(max(0, size - len(self._returns)))])
+        if unread:
+            indices = list(unread)
+            returns = torch.stack([self._episode_return(storage.get(index)) for index in indices]).cpu()
+            if not returns.isfinite().all():
+                raise ValueError(
+                    f"stored episode {indices[returns.isfinite().int().argmin()]} has no finite return"
+                )
+            self._returns[indices] = returns
+        self._rewritten.clear()
+        # softmax subtracts the largest return, so exp cannot overflow.
+        weighted = torch.softmax(self.alpha * self._returns, dim=0)
+        return self.uniform_share / size + (1 - self.uniform_share) * weighted
+
+    def sample(self, storage: Storage, batch_size: int) -> tuple[Tensor, dict[str, Any]]:
+        probabilities = self.probabilities(storage).to("cpu" if self._rng is None else self._rng.device)
+        return torch.multinomial(probabilities, batch_size, replacement=True, generator=self._rng).cpu(), {}
+
+    def mark_update(self, index: int | Tensor, *, storage: Storage | None = None) -> None:
+        self._rewritten.update(torch.as_tensor(index).flatten().tolist())
+
+    def _episode_return(self, episode: TensorDictBase) -> Tensor:
+        if episode.ndim != 1:
+            raise ValueError(f"each stored item must be one episode of shape [T], got {tuple(episode.shape)}")
+        reward = column(episode, under_next(self.reward_key)).double()
+        real, _ = read_masks(episode, "auto")
+        return (reward if real is None else reward.where(real, 0)).sum()
+
+    def _empty(self) -> None:
+        self._returns = torch.zeros(0, dtype=torch.float64)
+        self._rewritten: set[int] = set()
+
+    # The returns are read again from the storage, so there is no state to save.
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._empty()
+
+    def dumps(self, path: str | Path) -> None:
+        pass
+
+    def loads(self, path: str | Path) -> None:
+        self._empty()
+
+
+class RandomEvictionWriter(RoundRobinWriter):
+    """Fills the storage in order, and then overwrites items chosen uniformly at random."""
+
+    def add(self, data: Any) -> int:
+        index = int(self._slots(1))
+        self.write_at(index, data)
+        return index
+
+    def extend(self, data: Sequence[Any]) -> Tensor:
+        return self.write_at(self._slots(len(data)), data)
+
+    def _slots(self, count: int) -> Tensor:
+        stored, capacity = len(self._storage), self._storage.max_size
+        if count > capacity:
+            raise ValueError(f"cannot write {count} items at once to a storage that holds {capacity}")
+        free = torch.arange(stored, min(stored + count, capacity))
+        if len(free) == count:
+            return free
+        order = torch.randperm(stored, generator=self._rng, device=getattr(self._rng, "device", "cpu"))
+        return torch.cat([free, order[: count - len(free)].cpu()])
+
+
+class EpisodeReplayBuffer(ReplayBuffer):
+    """A replay buffer of `capacity` episodes, with a `ReturnSampler` and a `RandomEvictionWriter`.
+
+    `extend` takes whole episodes, concatenated or padded, with time as the last dimension.
+    `sample` returns `batch_size` episodes concatenated, without padding.
+    Other keyword arguments go to `torchrl.data.ReplayBuffer`.
+
+    Examples:
+        >>> from offpath.envs import Copy
+        >>> from torchrl.envs import InitTracker
+        >>> env = Copy(batch_size=8).append_transform(InitTracker())
+        >>> buffer = EpisodeReplayBuffer(100, batch_size=3)
+        >>> _ = buffer.extend(env.rollout(100, break_when_all_done=True))
+        >>> int(buffer.sample()["next", "done"].sum())
+        3
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        *,
+        alpha: float = 0.5,
+        uniform_share: float = 0.1,
+        reward_key: NestedKey = "reward",
+        done_key: NestedKey = "done",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            storage=ListStorage(checked("capacity", capacity, COUNT)),
+            sampler=ReturnSampler(alpha, uniform_share=uniform_share, reward_key=reward_key),
+            writer=RandomEvictionWriter(),
+            collate_fn=torch.cat,
+            **kwargs,
+        )
+        self.done_key = done_key
+
+    def add(self, data: TensorDictBase) -> Tensor:
+        return self.extend(data)
+
+    def extend(self, data: TensorDictBase, *, update_priority: bool | None = None) -> Tensor:
+        done, _ = end_flags(data, self.done_key, self.done_key)
+        real, _ = read_masks(data, "auto")
+        real = ~repeated_endings(data, done, []) & (True if real is None else real)
+        last = ~find_links(data, done, real, [], ("collector", "traj_ids"), compare_observations=False)
+        if (last & real & ~done).any():
+            raise ValueError(
+                "an episode is cut off before its `done`, so its return is unknown. Collect whole "
+                "episodes, as with Collector(trajs_per_batch=...) or rollout(break_when_all_done=True)."
+            )
+        ends = last[real].nonzero().squeeze(-1) + 1
+        episodes = data[real].split(ends.diff(prepend=ends.new_zeros(1)).tolist())
+        # Copies, since a view would keep its whole batch alive.
+        return super().extend([episode.clone() for episode in episodes], update_priority=update_priority)

@@ -1,0 +1,15 @@
+"""The maths of both papers, on plain tensors."""
+
+from offpath.functional.bcq import allowed_actions, candidate_value, gaussian_kl, perturb
+from offpath.functional.paths import path_returns
+from offpath.functional.soft import kl_of_tilt, soft_value
+
+__all__ = [
+    "allowed_actions",
+    "candidate_value",
+    "gaussian_kl",
+    "kl_of_tilt",
+    "path_returns",
+    "perturb",
+    "soft_value",
+]

@@ -1,0 +1,136 @@
+"""How BCQ acts, with continuous and with discrete actions."""
+
+import torch
+from tensordict import NestedKey, TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor, nn
+
+from offpath._settings import checked
+from offpath.data.entries import entry, per_step, require_shape
+from offpath.functional import allowed_actions, perturb
+from offpath.modules.distributions import Choices
+from offpath.modules.soft_q import action_scores, permitted
+from offpath.modules.specs import ACTION_MASK_KEY, ChoiceLayout
+from offpath.modules.vae import ConditionalVAE
+from offpath.modules.wiring import observation_keys
+
+
+def repeat_rows(rows: TensorDictBase, times: int) -> TensorDictBase:
+    """A flat batch with each row `times` times in succession."""
+    return rows.reshape(-1).apply(
+        lambda value: value.repeat_interleave(times, 0), batch_size=[rows.numel() * times]
+    )
+
+
+class Proposal(TensorDictModuleBase):
+    """A sample of the VAE, shifted by the perturbation network within its limit and the action bounds."""
+
+    low: Tensor
+    high: Tensor
+
+    def __init__(
+        self,
+        vae: ConditionalVAE,
+        perturbation: TensorDictModuleBase,
+        low: Tensor,
+        high: Tensor,
+        max_perturbation: float,
+    ) -> None:
+        super().__init__()
+        self.vae, self.perturbation = vae, perturbation
+        self.register_buffer("low", low)
+        self.register_buffer("high", high)
+        self.max_perturbation = checked("max_perturbation", max_perturbation)
+        self.in_keys = observation_keys([vae, perturbation], vae.action_key)
+        self.out_keys = [vae.action_key]
+
+    def forward(self, tensordict: TensorDictBase, noise: Tensor | None = None) -> TensorDictBase:
+        action_key, shift_key = self.vae.action_key, self.perturbation.out_keys[-1]
+        shape = (*tensordict.shape, len(self.low))
+        with torch.no_grad():
+            action = require_shape(action_key, self.vae.sample(tensordict, noise), shape)
+        shifted = self.perturbation(tensordict.copy().set(action_key, action))
+        shift = require_shape(shift_key, entry(shifted, shift_key), shape)
+        return tensordict.set(action_key, perturb(action, shift, self.low, self.high, self.max_perturbation))
+
+
+class BCQPolicy(TensorDictModuleBase):
+    """The best of `num_candidates` proposals under one critic.
+
+    Candidates are random in every exploration mode. An entry "candidate_noise" of standard normal draws,
+    [*batch, num_candidates, latent_dim], makes the action a function of the input.
+    """
+
+    def __init__(
+        self,
+        proposal: Proposal,
+        critic: TensorDictModuleBase,
+        num_candidates: int,
+        value_key: NestedKey = "state_action_value",
+    ) -> None:
+        super().__init__()
+        self.proposal, self.critic = proposal, critic
+        self.value_key = value_key
+        self.num_candidates = checked("num_candidates", num_candidates)
+        self.in_keys = observation_keys([proposal, critic], *proposal.out_keys)
+        self.out_keys = proposal.out_keys
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        (action_key,), count = self.out_keys, self.num_candidates
+        noise = tensordict.get("candidate_noise", None)
+        if noise is not None:
+            shape = (*tensordict.shape, count, self.proposal.vae.latent_dim)
+            noise = require_shape("candidate_noise", noise, shape).flatten(0, -2)
+        candidates = self.proposal(repeat_rows(tensordict.select(*self.in_keys), count), noise)
+        actions = candidates.get(action_key).reshape(*tensordict.shape, count, -1)
+        best = per_step(self.critic(candidates), self.value_key).reshape(actions.shape[:-1]).argmax(-1)
+        return tensordict.set(action_key, actions.take_along_dim(best[..., None, None], dim=-2).squeeze(-2))
+
+
+class DiscreteBCQPolicy(TensorDictModuleBase):
+    """The action with the highest Q among those that the imitation network finds likely enough."""
+
+    threshold: Tensor
+
+    def __init__(
+        self,
+        qvalue_network: nn.Module,
+        imitation_network: nn.Module,
+        threshold: Tensor,
+        layout: ChoiceLayout | None,
+    ) -> None:
+        super().__init__()
+        self.qvalue_network, self.imitation_network = qvalue_network, imitation_network
+        self.register_buffer("threshold", threshold)
+        self.layout = layout
+        self.mask_key: NestedKey = ACTION_MASK_KEY
+        self.action_value_key: NestedKey = "action_value"
+        self.logits_key: NestedKey = "logits"
+        self.in_keys = observation_keys([qvalue_network, imitation_network])
+        self.out_keys = ["action"]
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        return tensordict.set(self.out_keys[0], self.constrained(tensordict).mode)
+
+    def qvalues(self, observations: TensorDictBase) -> tuple[Tensor, ChoiceLayout]:
+        return self._scores(self.qvalue_network, self.action_value_key, observations)
+
+    def logits(self, observations: TensorDictBase) -> tuple[Tensor, ChoiceLayout]:
+        return self._scores(self.imitation_network, self.logits_key, observations)
+
+    def constrained(self, observations: TensorDictBase) -> Choices:
+        """The Q-values, with -inf for the actions that are not allowed."""
+        qvalues, layout = self.qvalues(observations)
+        logits = require_shape(self.logits_key, self.logits(observations)[0], qvalues.shape)
+        (logits,) = Choices(logits, layout, permitted(observations, self.mask_key, logits)).heads
+        return Choices(qvalues, layout, allowed_actions(logits, self.threshold))
+
+    def _scores(
+        self, network: nn.Module, key: NestedKey, observations: TensorDictBase
+    ) -> tuple[Tensor, ChoiceLayout]:
+        scores, layout = action_scores(network(observations.copy()), key, self.layout)
+        if len(layout.sizes) != 1:
+            raise ValueError(
+                f"discrete BCQ takes one choice a step, and {key!r} has {len(layout.sizes)} heads"
+            )
+        return scores, layout

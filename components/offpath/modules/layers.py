@@ -1,0 +1,131 @@
+"""The building blocks of the default networks."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from tensordict import NestedKey, TensorDictBase
+from tensordict.nn import ProbabilisticTensorDictModule
+from torch import Tensor, nn
+from torchrl.modules import MLP
+
+from offpath.modules.distributions import ClippedNormal
+from offpath.modules.specs import Feature
+
+
+class Features(nn.Module):
+    """Observation entries, and then any vectors, as one vector in the networks' dtype."""
+
+    unit: Tensor
+
+    def __init__(self, features: Sequence[Feature]) -> None:
+        super().__init__()
+        self.features = tuple(features)
+        self.width = sum(feature.width for feature in features)
+        # Follows the module's dtype, so that float64 observations need no transform.
+        self.register_buffer("unit", torch.ones(()), persistent=False)
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        parts = []
+        for feature, value in zip(self.features, inputs, strict=False):
+            batch = value.shape[: value.ndim - len(feature.shape)]
+            if value.shape[len(batch) :] != feature.shape:
+                raise ValueError(
+                    f"{feature.key!r} has shape {tuple(value.shape)}; its spec has {feature.shape}"
+                )
+            if feature.classes is not None:
+                value = nn.functional.one_hot(value.long(), feature.classes)
+            parts.append(value.reshape(*batch, feature.width))
+        parts = [part.to(self.unit.dtype) for part in (*parts, *inputs[len(parts) :])]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=-1)
+
+
+class ActionRange(nn.Module):
+    """Converts actions between the env's units and ±1."""
+
+    center: Tensor
+    radius: Tensor
+
+    def __init__(self, low: Tensor, high: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("center", ((high + low) / 2).to(torch.get_default_dtype()))
+        self.register_buffer("radius", ((high - low) / 2).to(torch.get_default_dtype()))
+
+    def normalize(self, action: Tensor) -> Tensor:
+        return (action - self.center) / self.radius
+
+    def forward(self, normalized: Tensor) -> Tensor:
+        return self.center + self.radius * normalized
+
+
+class FeatureMLP(nn.Module):
+    """A ReLU network on observations and, last, an optional vector. With `actions`, that is an action."""
+
+    def __init__(
+        self,
+        features: Sequence[Feature],
+        hidden: Sequence[int],
+        outputs: int,
+        *,
+        extra_inputs: int = 0,
+        actions: ActionRange | None = None,
+        after: Sequence[nn.Module] = (),
+    ) -> None:
+        super().__init__()
+        self.features = Features(features)
+        self.actions = actions
+        inputs = self.features.width + extra_inputs + (0 if actions is None else len(actions.center))
+        mlp = MLP(
+            inputs,
+            outputs,
+            num_cells=list(hidden),
+            activation_class=nn.ReLU,
+            activation_kwargs={"inplace": True},
+        )
+        self.layers = nn.Sequential(*mlp, *after)
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        if self.actions is not None:
+            inputs = (*inputs[:-1], self.actions.normalize(inputs[-1]))
+        return self.layers(self.features(*inputs))
+
+
+class Scale(nn.Module):
+    def __init__(self, factor: float) -> None:
+        super().__init__()
+        self.factor = factor
+
+    def forward(self, value: Tensor) -> Tensor:
+        return self.factor * value
+
+
+class LatentParameters(nn.Module):
+    """Splits an encoder's output into a mean and a standard deviation, limited as in the authors' code."""
+
+    def forward(self, output: Tensor) -> tuple[Tensor, Tensor]:
+        loc, log_scale = output.chunk(2, dim=-1)
+        return loc, log_scale.clamp(-4, 15).exp()
+
+
+class GaussianHead(ProbabilisticTensorDictModule):
+    """A `ClippedNormal` around "loc", in half ranges, with a learned deviation that ignores the state."""
+
+    INITIAL_SCALE = 0.5
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, low: Tensor, high: Tensor, action_key: NestedKey) -> None:
+        super().__init__(in_keys=["loc"], out_keys=[action_key], distribution_class=ClippedNormal)
+        bounded = (high - low).isfinite()
+        self.actions = ActionRange(low.where(bounded, -1), high.where(bounded, 1))
+        self.register_buffer("low", low.to(torch.get_default_dtype()))
+        self.register_buffer("high", high.to(torch.get_default_dtype()))
+        self.log_scale = nn.Parameter(torch.empty(len(low)))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        nn.init.constant_(self.log_scale, math.log(self.INITIAL_SCALE))
+
+    def get_dist(self, tensordict: TensorDictBase) -> ClippedNormal:
+        scale = self.actions.radius * self.log_scale.exp()
+        return ClippedNormal(self.actions(tensordict.get("loc")), scale, self.low, self.high)

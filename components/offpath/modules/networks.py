@@ -1,0 +1,128 @@
+"""The networks that `from_specs` builds."""
+
+from collections.abc import Sequence
+
+import torch
+from tensordict import NestedKey
+from tensordict.nn import (
+    ProbabilisticTensorDictModule,
+    ProbabilisticTensorDictSequential,
+    TensorDictModule,
+    TensorDictModuleBase,
+    TensorDictSequential,
+)
+from torch import nn
+from torchrl.data import Bounded
+from torchrl.modules import LSTMModule
+
+from offpath._settings import COUNT, checked
+from offpath.modules.distributions import Choices
+from offpath.modules.layers import ActionRange, FeatureMLP, Features, GaussianHead, LatentParameters, Scale
+from offpath.modules.specs import ACTION_MASK_KEY, Spaces, action_bounds, choice_layout, is_discrete
+from offpath.modules.vae import ConditionalVAE
+
+
+def actor_and_value(
+    spaces: Spaces, hidden: Sequence[int] | None, recurrent: bool
+) -> tuple[TensorDictModuleBase, TensorDictModuleBase]:
+    """Two separate networks, or two linear heads on one LSTM."""
+    spec = spaces.action_spec
+    if is_discrete(spec):
+        layout = choice_layout(spec)
+        key, size = "logits", sum(layout.sizes)
+        sampler = ProbabilisticTensorDictModule(
+            in_keys={"logits": key, **({"mask": ACTION_MASK_KEY} if spaces.masked else {})},
+            out_keys=[spaces.action_key],
+            distribution_class=Choices,
+            distribution_kwargs={"layout": layout},
+        )
+    elif spec.ndim == 1 and spec.dtype.is_floating_point:
+        key, size = "loc", spec.shape[0]
+        endless = torch.full(spec.shape, torch.inf)
+        low, high = (
+            (spec.low.clone(), spec.high.clone()) if isinstance(spec, Bounded) else (-endless, endless)
+        )
+        sampler = GaussianHead(low, high, spaces.action_key)
+    else:
+        raise ValueError(
+            f"expected discrete actions or a vector, got {type(spec).__name__} of {tuple(spec.shape)}"
+        )
+    actor, value = readouts(spaces, hidden, recurrent, {key: size, "state_value": 1})
+    return ProbabilisticTensorDictSequential(actor, sampler).to(spaces.device), value
+
+
+def soft_qvalue(
+    spaces: Spaces, hidden: Sequence[int] | None, recurrent: bool, temperature: float
+) -> TensorDictModuleBase:
+    """Q = τ · z for logits z, so that a learning rate means what it does for PCL."""
+    size = sum(choice_layout(spaces.action_spec).sizes)
+    (logits,) = readouts(spaces, hidden, recurrent, {"logits": size})
+    return TensorDictSequential(logits, TensorDictModule(Scale(temperature), ["logits"], ["action_value"]))
+
+
+def readouts(
+    spaces: Spaces, hidden: Sequence[int] | None, recurrent: bool, sizes: dict[NestedKey, int]
+) -> list[TensorDictModuleBase]:
+    """For each key of `sizes`, a network from the observations to a vector of that size."""
+    hidden = _checked_sizes(((128,) if recurrent else (256, 256)) if hidden is None else hidden)
+    networks: list[TensorDictModuleBase]
+    if recurrent:
+        trunk = _lstm_trunk(spaces, hidden)
+        networks = [
+            TensorDictSequential(trunk, TensorDictModule(nn.Linear(hidden[-1], size), ["memory"], [key]))
+            for key, size in sizes.items()
+        ]
+    else:
+        networks = [
+            TensorDictModule(FeatureMLP(spaces.features, hidden, size), spaces.observation_keys, [key])
+            for key, size in sizes.items()
+        ]
+    return [network.to(spaces.device) for network in networks]
+
+
+def action_network(
+    spaces: Spaces, hidden: Sequence[int], outputs: int, out_key: NestedKey
+) -> TensorDictModule:
+    """A network on the observations and the action: a critic, or BCQ's perturbation."""
+    actions = ActionRange(*action_bounds(spaces.action_spec))
+    network = FeatureMLP(spaces.features, _checked_sizes(hidden), outputs, actions=actions)
+    return TensorDictModule(network, [*spaces.observation_keys, spaces.action_key], [out_key]).to(
+        spaces.device
+    )
+
+
+def action_vae(
+    spaces: Spaces, hidden: Sequence[int], latent_dim: int | None, latent_clip: float
+) -> ConditionalVAE:
+    low, high = action_bounds(spaces.action_spec)
+    latent_dim = 2 * len(low) if latent_dim is None else checked("latent_dim", latent_dim)
+    features, keys, hidden = spaces.features, spaces.observation_keys, _checked_sizes(hidden)
+    encoder = FeatureMLP(
+        features, hidden, 2 * latent_dim, actions=ActionRange(low, high), after=[LatentParameters()]
+    )
+    decoder = FeatureMLP(
+        features, hidden, len(low), extra_inputs=latent_dim, after=[nn.Tanh(), ActionRange(low, high)]
+    )
+    return ConditionalVAE(
+        TensorDictModule(encoder, [*keys, spaces.action_key], ["loc", "scale"]),
+        TensorDictModule(decoder, [*keys, "latent"], [spaces.action_key]),
+        latent_dim=latent_dim,
+        latent_clip=latent_clip,
+    ).to(spaces.device)
+
+
+def _lstm_trunk(spaces: Spaces, hidden: Sequence[int]) -> TensorDictModuleBase:
+    """ReLU layers of all sizes but the last, which is the LSTM's."""
+    *dense, units = hidden
+    embed = FeatureMLP(spaces.features, dense[:-1], dense[-1], after=[nn.ReLU()]) if dense else None
+    features = Features(spaces.features)
+    return TensorDictSequential(
+        TensorDictModule(embed or features, spaces.observation_keys, ["embedding"]),
+        LSTMModule(dense[-1] if dense else features.width, units, in_key="embedding", out_key="memory"),
+    )
+
+
+def _checked_sizes(hidden: Sequence[int]) -> list[int]:
+    if not isinstance(hidden, Sequence) or not hidden:
+        raise ValueError(f"hidden must be a sequence of layer sizes, such as (128, 128), got {hidden!r}")
+    return [checked("each size in hidden", size, COUNT) for size in hidden]

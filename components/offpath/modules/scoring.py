@@ -1,0 +1,58 @@
+"""The log-probability of stored actions under any usual policy."""
+
+from collections.abc import Sequence
+
+import torch
+from tensordict import NestedKey, TensorDictBase
+from tensordict.nn import CompositeDistribution
+from torch import Tensor
+from torch.distributions import Distribution
+from torchrl.modules import MaskedOneHotCategorical, OneHotCategorical
+
+from offpath.data.entries import entry, require_shape
+from offpath.modules.distributions import Choices
+
+
+def stored_log_prob(distribution: Distribution, stored: TensorDictBase, action_key: NestedKey) -> Tensor:
+    """log π of each step's action, summed over heads and dimensions, in the batch's shape."""
+    if isinstance(distribution, CompositeDistribution):
+        # Head by head, so that TensorDict's global aggregation setting does not matter.
+        heads = [
+            stored_log_prob(head, stored, stored_head_key(name, action_key))
+            for name, head in distribution.dists.items()
+        ]
+        return torch.stack(heads).sum(0)
+    log_prob = distribution.log_prob(stored_action(stored, action_key, _action_shapes(distribution)))
+    if log_prob.shape[: stored.ndim] != stored.shape:
+        raise ValueError(
+            f"the log-probability of {action_key!r} has shape {tuple(log_prob.shape)}, "
+            f"which does not start with the batch's {tuple(stored.shape)}"
+        )
+    return log_prob.reshape(*stored.shape, -1).sum(-1)
+
+
+def stored_head_key(name: NestedKey, action_key: NestedKey) -> NestedKey:
+    """Where a head's action is stored: one written under "action" follows a renamed action key."""
+    if isinstance(name, str) or name[0] != "action":
+        return name
+    return (action_key, *name[1:]) if isinstance(action_key, str) else (*action_key, *name[1:])
+
+
+def stored_action(stored: TensorDictBase, key: NestedKey, shapes: Sequence[tuple[int, ...]]) -> Tensor:
+    """The action in one of `shapes`. A single number a step may come as [*batch] or [*batch, 1]."""
+    action = entry(stored, key)
+    if tuple(action.shape) in shapes:
+        return action
+    single = (tuple(stored.shape), (*stored.shape, 1))
+    if tuple(action.shape) in single and shapes[0] in single:
+        return action.reshape(shapes[0])
+    return require_shape(key, action, shapes[0])
+
+
+def _action_shapes(distribution: Distribution) -> list[tuple[int, ...]]:
+    if isinstance(distribution, Choices):
+        return distribution.stored_shapes()
+    # TorchRL's one-hot distributions declare no event shape.
+    if isinstance(distribution, OneHotCategorical | MaskedOneHotCategorical):
+        return [(*distribution.batch_shape, distribution.num_samples)]
+    return [(*distribution.batch_shape, *distribution.event_shape)]

@@ -1,0 +1,48 @@
+"""What a network reads, and what two networks share."""
+
+from collections.abc import Iterable
+
+from tensordict import NestedKey
+from tensordict.nn import ProbabilisticTensorDictSequential, TensorDictModuleBase, TensorDictSequential
+from torch import nn
+
+from offpath.data.entries import under_next, unique
+
+
+def state_keys(network: TensorDictModuleBase) -> list[NestedKey]:
+    """The recurrent states: entries that a network reads, and writes again under "next"."""
+    return [key for key in network.in_keys if under_next(key) in network.out_keys]
+
+
+def observation_keys(networks: Iterable[TensorDictModuleBase], *others: NestedKey) -> list[NestedKey]:
+    """What the networks read of the env's state: all but recurrent states, `is_init` and `others`."""
+    return unique(
+        key
+        for network in networks
+        for key in network.in_keys
+        if key not in ("is_init", *state_keys(network), *others)
+    )
+
+
+def head_after(actor: TensorDictModuleBase, critic: TensorDictModuleBase) -> TensorDictModuleBase | None:
+    """The rest of `critic` after a trunk that it shares with `actor`, if it can run on the actor's outputs."""
+    actor_stages, critic_stages = _stages(actor), _stages(critic)
+    shared = 0
+    while shared < min(len(actor_stages), len(critic_stages) - 1) and (
+        actor_stages[shared] is critic_stages[shared]
+    ):
+        shared += 1
+    if shared == 0:
+        return None
+    head = TensorDictSequential(*critic_stages[shared:])
+    kept = all(key in actor.out_keys for stage in actor_stages[:shared] for key in stage.out_keys)
+    overwritten = any(key in head.in_keys for stage in actor_stages[shared:] for key in stage.out_keys)
+    return head if kept and not overwritten else None
+
+
+def _stages(network: TensorDictModuleBase) -> list[TensorDictModuleBase]:
+    # A subclass with a forward of its own may do anything between its stages.
+    if type(network).forward not in (TensorDictSequential.forward, ProbabilisticTensorDictSequential.forward):
+        return [network]
+    parts = network.module.values() if isinstance(network.module, nn.ModuleDict) else network.module
+    return [stage for part in parts for stage in _stages(part)]

@@ -1,0 +1,194 @@
+"""Path Consistency Learning, and Trust-PCL as its options."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from tensordict import NestedKey, TensorDictParams
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor
+from torchrl.data import TensorSpec
+
+from offpath.estimators.base import using
+from offpath.estimators.path_batch import PathBatch
+from offpath.estimators.soft_path import PATH_LENGTH, TEMPERATURE
+from offpath.modules.networks import actor_and_value
+from offpath.modules.specs import read_specs
+from offpath.modules.wiring import head_after
+from offpath.objectives.path_consistency import PathConsistencyLoss
+
+
+class PCLLoss(PathConsistencyLoss):
+    """Path Consistency Learning (Nachum et al. 2017). The path that starts at step t has the residual
+
+        C = -V(s_t) + γ^n V(s_{t+n}) + Σ_{j<n} γ^j (r - τ log π - λ (log π - log π̃))_{t+j}
+
+    where n is `path_length`, or less at a boundary. With `reduction="sum"`, minus the gradient of
+    `loss_actor + loss_value` is the paper's update with η_π = 1 and η_v = `critic_coeff`.
+
+    Args:
+        actor_network: π; a module with `get_dist`, such as a `ProbabilisticActor`.
+        value_network: V; reads observations and writes "state_value". It may share layers with π.
+        temperature: τ, the weight of the entropy. Schedulable by assignment.
+        path_length: d, the most steps in a path.
+        critic_coeff: the value's learning rate relative to the policy's. Schedulable.
+        prior_network: a policy π̃ to stay near. The loss does not train it.
+        delay_actor: use a lagged copy of the actor as π̃; needs a target updater.
+        prior_coeff: λ, by default 1 if there is a prior. Schedulable.
+        delay_value: take V at a path's end from a lagged copy; needs a target updater.
+        clip_residual: clip C to ± this in the gradient.
+        front_padding: add the authors' shorter paths at the start of each run of steps.
+        separate_losses: keep the value's gradient out of the parameters that it shares with π.
+        time_dim: by default the dimension named "time", or else the last.
+        compare_observations: also cut where the next observation differs from the following row's.
+        reduction: "mean", "sum", or "none" for one entry a step.
+        use_prioritized_weights: weight steps by "priority_weight" where the batch has it.
+
+    Examples:
+        >>> from offpath.envs import Copy
+        >>> env = Copy(batch_size=4)
+        >>> loss = PCLLoss.from_specs(env.observation_spec, env.action_spec).make_value_estimator(gamma=0.9)
+        >>> out = loss(env.rollout(20, loss.policy(), break_when_any_done=False))
+        >>> (out["loss_actor"] + out["loss_value"]).backward()
+    """
+
+    @dataclass
+    class _AcceptedKeys:
+        action: NestedKey = "action"
+        value: NestedKey = "state_value"
+        reward: NestedKey = "reward"
+        done: NestedKey = "done"
+        terminated: NestedKey = "terminated"
+        traj_ids: NestedKey = ("collector", "traj_ids")
+        priority: NestedKey = "td_error"
+        priority_weight: NestedKey = "priority_weight"
+
+    default_keys = _AcceptedKeys
+    tensor_keys: _AcceptedKeys
+    _schedulable_buffers = frozenset({"prior_coeff"})
+
+    actor_network_params: TensorDictParams
+    value_network_params: TensorDictParams
+    target_actor_network_params: TensorDictParams
+    target_value_network_params: TensorDictParams
+    prior_network: TensorDictModuleBase | None
+
+    def __init__(
+        self,
+        actor_network: TensorDictModuleBase,
+        value_network: TensorDictModuleBase,
+        *,
+        temperature: float = TEMPERATURE,
+        path_length: int = PATH_LENGTH,
+        critic_coeff: float = 1.0,
+        prior_network: TensorDictModuleBase | None = None,
+        delay_actor: bool = False,
+        prior_coeff: float | None = None,
+        delay_value: bool = False,
+        clip_residual: float | None = None,
+        front_padding: bool = False,
+        separate_losses: bool = False,
+        time_dim: int | None = None,
+        compare_observations: bool = True,
+        reduction: str = "mean",
+        use_prioritized_weights: str | bool = "auto",
+    ) -> None:
+        super().__init__(
+            value_network,
+            temperature=temperature,
+            path_length=path_length,
+            critic_coeff=critic_coeff,
+            delay_value=delay_value,
+            clip_residual=clip_residual,
+            front_padding=front_padding,
+            time_dim=time_dim,
+            compare_observations=compare_observations,
+            reduction=reduction,
+            use_prioritized_weights=use_prioritized_weights,
+        )
+        self._add_network(actor_network, "actor_network", target=delay_actor)
+        self._add_network(value_network, "value_network", target=delay_value)
+        _check_networks(actor_network, value_network, prior_network, delay_actor)
+        self.delay_actor = delay_actor
+        # Unregistered, so that no optimiser of the loss's parameters trains it.
+        self.__dict__["prior_network"] = prior_network
+        if delay_actor or prior_network is not None:
+            self._add_coefficient("prior_coeff", 1.0 if prior_coeff is None else prior_coeff)
+        else:
+            self.prior_coeff = prior_coeff
+        actor_parameters = set(actor_network.parameters()) if separate_losses else set()
+        self._actor_owned = [
+            key for key, each in self.value_network_params.items(True, True) if each in actor_parameters
+        ]
+        self.__dict__["_value_head"] = None if separate_losses else head_after(actor_network, value_network)
+        self.make_value_estimator()
+
+    @classmethod
+    def from_specs(
+        cls,
+        observation_spec: TensorSpec,
+        action_spec: TensorSpec,
+        *,
+        hidden: Sequence[int] | None = None,
+        recurrent: bool = False,
+        **options: Any,
+    ) -> Self:
+        """The loss with default networks for an env's specs. `options` go to the constructor.
+
+        These are two ReLU networks with layers of `hidden` units, by default (256, 256). With `recurrent`
+        they are two heads on one trunk whose last layer is an LSTM, by default the paper's (128,).
+        """
+        spaces = read_specs(observation_spec, action_spec)
+        loss = cls(*actor_and_value(spaces, hidden, recurrent), **options)
+        loss.set_keys(action=spaces.action_key)
+        return loss
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "prior_coeff" and value and name not in self._buffers:
+            raise ValueError("prior_coeff needs a prior: pass prior_network, or delay_actor=True")
+        super().__setattr__(name, value)
+
+    def _prior_penalty(self, paths: PathBatch, log_prob: Tensor) -> Tensor | float:
+        if "prior_coeff" not in self._buffers:
+            return 0.0
+        prior = self.actor_network if self.delay_actor else self.prior_network
+        with torch.no_grad(), using(self.target_actor_network_params if self.delay_actor else None, prior):
+            prior_log_prob, _ = paths.log_prob(prior, self.tensor_keys.action)
+        return self.prior_coeff * (log_prob - prior_log_prob)
+
+    def _using_actor(self) -> AbstractContextManager[Any]:
+        return using(self.actor_network_params, self.actor_network)
+
+    def _using_value(self, target: bool) -> AbstractContextManager[Any]:
+        params = self.target_value_network_params if target else self.value_network_params
+        if self._actor_owned and not target:
+            params = params.detach().update(params.exclude(*self._actor_owned))
+        return using(params, self.value_network)
+
+    def _other_networks(self) -> list[TensorDictModuleBase]:
+        return [] if self.prior_network is None else [self.prior_network]
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        if self.prior_network is not None:
+            self.prior_network._apply(fn)
+        return super()._apply(fn)
+
+
+def _check_networks(
+    actor: TensorDictModuleBase, value: TensorDictModuleBase, prior: TensorDictModuleBase | None, lagged: bool
+) -> None:
+    if lagged and prior is not None:
+        raise ValueError("there can be one prior: pass prior_network or delay_actor=True, not both")
+    for name, policy in (("actor_network", actor), ("prior_network", prior)):
+        if policy is not None and not hasattr(policy, "get_dist"):
+            raise TypeError(
+                f"{name} must have get_dist, as a ProbabilisticActor does; got {type(policy).__name__}"
+            )
+    borrowed = [key for key in value.in_keys if key in actor.out_keys and key not in actor.in_keys]
+    if borrowed:
+        raise ValueError(
+            f"value_network reads {borrowed}, which the actor writes. It must run from observations alone: "
+            "with a shared trunk, pass the trunk and the head, as get_value_operator() gives them."
+        )
