@@ -11,6 +11,7 @@ from multiprocessing.connection import Connection, wait
 
 Report = Callable[[float], None]
 REPORT_INTERVAL = 0.25
+GRACE_SECONDS = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +61,9 @@ def run_jobs(jobs: Sequence[Job], workers: int) -> Generator[tuple[Job, float | 
                     worker.stop() if message.failure else idle.append(worker)
                 yield job, message
     finally:
+        # All are told first, so that they wind down together.
+        for worker in (*idle, *busy):
+            worker.connection.close()
         for worker in (*idle, *busy):
             worker.stop()
 
@@ -94,9 +98,11 @@ class _Worker:
         return message
 
     def stop(self) -> None:
+        """The process ends when it next uses its connection; a killed one would leave its semaphores."""
+        self.connection.close()
+        self.process.join(GRACE_SECONDS)
         self.process.kill()
         self.process.join()
-        self.connection.close()
 
 
 def _serve(connection: Connection) -> None:

@@ -6,6 +6,7 @@ from offpath.modules import ConditionalVAE
 from offpath.objectives.bcq import BCQLoss
 from offpath.objectives.discrete_bcq import DiscreteBCQLoss
 from offpath.objectives.kl_budget import KLBudgetTuner
+from offpath.objectives.no_targets import NoTargetUpdate
 from offpath.objectives.pcl import PCLLoss
 from offpath.objectives.unified_pcl import UnifiedPCLLoss
 
@@ -17,6 +18,7 @@ __all__ = [
     "EpisodeReplayBuffer",
     "Estimators",
     "KLBudgetTuner",
+    "NoTargetUpdate",
     "PCLLoss",
     "SoftPathEstimator",
     "UnifiedPCLLoss",

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import torch
+from tensordict import TensorDictParams
 from tensordict.nn import TensorDictModule, TensorDictSequential
 from torch import nn
 from torchrl.objectives import BCLoss
@@ -12,6 +13,11 @@ from offpath.modules.layers import ActionRange, FeatureMLP
 from offpath.modules.specs import Spaces, action_bounds, is_discrete, read_specs
 from offpath_bench.algorithms.agent import Agent, Context, adam
 from offpath_bench.algorithms.options import Options
+
+
+class CloningLoss(BCLoss):
+    # TorchRL 0.15 warns about its own missing annotation.
+    target_actor_network_params: TensorDictParams
 
 
 def build(context: Context[Options]) -> Agent:
@@ -23,10 +29,10 @@ def build(context: Context[Options]) -> Agent:
         policy = TensorDictSequential(
             actor, TensorDictModule(partial(torch.argmax, dim=-1), ["action"], ["action"])
         )
-        loss = BCLoss(actor, loss_function="cross_entropy")
+        loss = CloningLoss(actor, loss_function="cross_entropy")
     else:
         policy = deterministic_actor(spaces, hidden)
-        loss = BCLoss(policy, loss_function="l2")
+        loss = CloningLoss(policy, loss_function="l2")
     policy.to(context.device)
     loss.to(context.device)
     return Agent(loss=loss, policy=policy, optimizer=adam(loss.parameters(), context.options.learning_rate))

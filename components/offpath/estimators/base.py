@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from enum import Enum
+from itertools import zip_longest
 from typing import Any
 
 import torch
-from tensordict import TensorDictBase
+from tensordict import TensorDictBase, TensorDictParams
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 from torchrl.objectives.value import ValueEstimatorBase
@@ -23,7 +24,16 @@ class Estimators(Enum):
 
 def using(params: TensorDictBase | None, module: TensorDictModuleBase) -> AbstractContextManager[Any]:
     """A context in which `module` runs on `params`, or on its own parameters for None."""
-    return nullcontext() if params is None else params.to_module(module, preserve_module_state=False)
+    if params is None or _holds(module, params):
+        return nullcontext()
+    return params.to_module(module, preserve_module_state=False)
+
+
+def _holds(module: TensorDictModuleBase, params: TensorDictBase) -> bool:
+    """Whether these are the module's own weights, as they usually are. Asking is cheaper than swapping."""
+    if torch.compiler.is_compiling() or not isinstance(params, TensorDictParams):
+        return False
+    return all(own is given for own, given in zip_longest(module.parameters(), params.parameters()))
 
 
 class Estimator(ValueEstimatorBase):

@@ -20,7 +20,7 @@ def observation_keys(networks: Iterable[TensorDictModuleBase], *others: NestedKe
         key
         for network in networks
         for key in network.in_keys
-        if key not in ("is_init", *state_keys(network), *others)
+        if key not in ("is_init", *state_keys(network), *others) and not _filled_first(network, key)
     )
 
 
@@ -38,6 +38,19 @@ def head_after(actor: TensorDictModuleBase, critic: TensorDictModuleBase) -> Ten
     kept = all(key in actor.out_keys for stage in actor_stages[:shared] for key in stage.out_keys)
     overwritten = any(key in head.in_keys for stage in actor_stages[shared:] for key in stage.out_keys)
     return head if kept and not overwritten else None
+
+
+def _filled_first(network: TensorDictModuleBase, key: NestedKey) -> bool:
+    """TensorDict lists a group as an input even if earlier stages fill it, as with a composite's "params"."""
+
+    def fills(module: TensorDictModuleBase) -> bool:
+        path = (key,) if isinstance(key, str) else key
+        return any(not isinstance(out, str) and out != path == out[: len(path)] for out in module.out_keys)
+
+    if not fills(network):
+        return False
+    first = next(stage for stage in _stages(network) if key in stage.in_keys or fills(stage))
+    return key not in first.in_keys
 
 
 def _stages(network: TensorDictModuleBase) -> list[TensorDictModuleBase]:

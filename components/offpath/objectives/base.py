@@ -94,7 +94,7 @@ class Loss(LossModule):
         super().set_keys(**{name: None if key is None else unravel_key(key) for name, key in kwargs.items()})
 
     def train(self, mode: bool = True) -> Self:
-        for network in self._networks():
+        for network in (*self._networks(), self.actor_network):
             network.train(mode)
         return super().train(mode)
 
@@ -119,6 +119,10 @@ class Loss(LossModule):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
+        # A deep copy clones the networks and their parameter sets apart, which would strand the policy.
+        for name in self._network_names:
+            if getattr(self, f"{name}_params").ndim == 0:
+                setattr(self, f"{name}_params", TensorDict.from_module(getattr(self, name), as_module=True))
         self._bind()
 
     def _terms(self, batch: TensorDictBase) -> Terms:
@@ -154,7 +158,7 @@ class Loss(LossModule):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         super()._apply(fn)
         # TorchRL moves what a state dict holds; a network may have further buffers.
-        for network in self._networks():
+        for network in (*self._networks(), self.actor_network):
             for module in network.modules():
                 for name in module._non_persistent_buffers_set:
                     module._buffers[name] = fn(module._buffers[name])

@@ -246,7 +246,7 @@ class BCQLoss(TransitionLoss):
     def _actor_term(self, batch: Transitions) -> Tensor:
         noise = self._noise(batch, self.tensor_keys.actor_noise)
         proposed = self._propose(batch.observations.copy(), noise, self.perturbation_network_params)
-        with using(self._critic_params().detach()[0], self.qvalue_network):
+        with using(self._first_critic(), self.qvalue_network):
             value = per_step(self.qvalue_network(proposed), self.tensor_keys.state_action_value)
         return self._reduced(-value, batch.counted, batch.weights)
 
@@ -288,6 +288,10 @@ class BCQLoss(TransitionLoss):
                 params.set(key, weight.expand(*params.shape, *weight.shape))
         return params
 
+    def _first_critic(self) -> TensorDictBase:
+        """Its weights, without gradients. `detach()` would give a cached copy that ignores `.to()`."""
+        return self._critic_params().data[0]
+
     def _find_shared_layers(self, critic: TensorDictModuleBase) -> dict[NestedKey, tuple[str, NestedKey]]:
         """For each weight of the critic that another network has too: that network, and its key there."""
         owners = {
@@ -319,7 +323,8 @@ class BCQLoss(TransitionLoss):
         policy.proposal.low, policy.proposal.high = self.low, self.high
         policy.value_key, policy.num_candidates = self.tensor_keys.state_action_value, self.num_candidates
         # Views of the first critic's slice, which follow every in-place update.
-        using(self._critic_params().detach()[0].apply(torch.nn.Buffer), policy.critic)
+        views = self._first_critic().apply(_like_frozen, TensorDict.from_module(policy.critic))
+        views.to_module(policy.critic, preserve_module_state=False)
 
     def _reset_network(self, name: str) -> None:
         if name != "qvalue_network":
@@ -346,6 +351,10 @@ def _fresh_copy(network: TensorDictModuleBase) -> TensorDictModuleBase:
     copy = deepcopy(network)
     copy.reset_parameters_recursive()
     return copy
+
+
+def _like_frozen(view: Tensor, own: Tensor) -> Tensor:
+    return torch.nn.Parameter(view, requires_grad=False) if isinstance(own, torch.nn.Parameter) else view
 
 
 def _bounds(action_spec: TensorSpec | None, bounds: tuple[Any, Any] | None) -> tuple[Tensor, Tensor]:

@@ -164,7 +164,7 @@ class PCLLoss(PathConsistencyLoss):
     def _using_value(self, target: bool) -> AbstractContextManager[Any]:
         params = self.target_value_network_params if target else self.value_network_params
         if self._actor_owned and not target:
-            params = params.detach().update(params.exclude(*self._actor_owned))
+            params = params.exclude(*self._actor_owned).update(params.data.select(*self._actor_owned))
         return using(params, self.value_network)
 
     def _other_networks(self) -> list[TensorDictModuleBase]:

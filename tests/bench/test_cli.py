@@ -1,0 +1,110 @@
+"""The real command, in real processes."""
+
+import os
+import signal
+import time
+
+import pandas as pd
+import pytest
+
+from tests.bench.support import AIM, DIES, RAISES, grid, write_matrix
+
+RUN_COLUMNS = "run_id matrix task regime dataset algorithm variant seed status final_return score updates env_steps seconds device version"
+BOARD_COLUMNS = "matrix task regime dataset algorithm variant rank seeds diverged failed return_mean return_std score data_return updates"
+
+
+def test_a_matrix_runs_alike_on_any_number_of_workers_and_is_not_run_twice(offpath, tmp_path, cache):
+    grids = grid("bcq bc unified_pcl", AIM, "random"), grid("pcl", "Copy", "online", updates=6)
+    matrix = write_matrix(tmp_path / "m.toml", *grids, name="[bold]../mine", seeds=[0, 1])
+    first = offpath("run", matrix, "--device", "cpu", "--workers", 2)
+    assert first.returncode == 0 and "Warning" not in first.stderr, first.stderr
+    (out,) = (tmp_path / "results").iterdir()
+    runs, board = pd.read_csv(out / "runs.csv"), pd.read_csv(out / "leaderboard.csv")
+    assert set(RUN_COLUMNS.split()) <= set(runs) and set(BOARD_COLUMNS.split()) <= set(board)
+    assert runs["status"].tolist() == ["ok"] * 4 + ["skipped"] * 2 + ["ok"] * 2
+    assert board.select_dtypes("number").columns.tolist() == [*BOARD_COLUMNS.split()[6:], "format_version"]
+    assert (
+        str(out / "leaderboard.csv") in first.stdout
+        and "[bold]../mine" in first.stdout
+        and " left)" in first.stderr
+    )
+    assert f"{board['return_mean'][0]:.1f}" in first.stdout and "needs discrete actions" in first.stdout
+    assert len([each for each in (cache / "datasets").iterdir() if each.is_dir()]) == 1
+
+    other = offpath(
+        "run", matrix, "--device", "cpu", "--workers", 1, "--out", "other", OFFPATH_CACHE_DIR="cache2"
+    )
+    assert other.returncode == 0, other.stderr
+    for path in [out / "leaderboard.csv", *out.glob("runs/*/curve.csv")]:
+        assert path.read_bytes() == (tmp_path / "other" / path.relative_to(out)).read_bytes()
+
+    before = (out / "runs.csv").read_bytes()
+    again = offpath("run", matrix, "--device", "cpu")
+    assert (
+        "0 to train on cpu, 6 finished already" in again.stdout and (out / "runs.csv").read_bytes() == before
+    )
+
+
+def test_failures_are_recorded_and_tried_again_and_stop_nothing_else(offpath, tmp_path):
+    grids = grid("pcl", DIES, "online"), grid("bc", f"{RAISES} {AIM}", "random")
+    matrix = write_matrix(tmp_path / "m.toml", *grids)
+    finished = offpath("run", matrix, "--out", "out", "--device", "cpu", "--workers", 1)
+    runs = pd.read_csv(tmp_path / "out" / "runs.csv")
+    assert finished.returncode == 1 and runs["status"].tolist() == ["failed", "failed", "ok"]
+    assert "exit code -9" in runs["reason"][0] and "the simulator broke" in runs["reason"][1]
+    assert runs["final_return"].isna().tolist() == [True, True, False]
+    assert pd.read_csv(tmp_path / "out" / "leaderboard.csv")["failed"].sum() == 2
+    assert any("Traceback" in path.read_text() for path in tmp_path.glob("out/runs/*/error.txt"))
+    assert "2 to train" in offpath("run", matrix, "--out", "out", "--device", "cpu").stdout
+
+
+def test_one_command_owns_a_folder_and_ctrl_c_leaves_no_process(start, offpath, tmp_path):
+    matrix = write_matrix(tmp_path / "m.toml", grid("bc", AIM, "random", updates=10**9))
+    process = start("run", matrix, "--out", "out", "--device", "cpu")
+    try:
+        while not list(tmp_path.glob("out/runs/*/settings.json")):
+            assert process.poll() is None
+            time.sleep(0.2)
+        second = offpath("run", matrix, "--out", "out", "--device", "cpu")
+        assert second.returncode == 2 and "another offpath command is writing to out" in second.stderr
+    finally:
+        os.killpg(process.pid, signal.SIGINT)
+    # Workers share these pipes, so this returns only once they have all gone.
+    _, errors = process.communicate(timeout=60)
+    assert process.returncode == 130 and "Stopped" in errors and "Traceback" not in errors
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "quick", "--device", "cuda"], "finds no CUDA device"),
+        (["run", "quick", "--device", "gpu"], "must be auto, cpu, cuda or cuda:N"),
+        (["run", "quick", "--workers", "0"], "--workers"),
+        (["run", "quick", "--device", "cpu", "--out", "bad.toml"], "File exists"),
+        (["run", "bad.toml"], "unknown algorithm 'bqc'"),
+        (["plan", "quik"], "the nearest is 'quick'"),
+        (["expert", "CartPole-v1"], "its actions are discrete"),
+    ],
+)
+def test_bad_input_gets_a_message_before_anything_is_written(offpath, tmp_path, arguments, message):
+    write_matrix(tmp_path / "bad.toml", grid("bqc", AIM, "random"))
+    refused = offpath(*arguments, CUDA_VISIBLE_DEVICES="")
+    assert refused.returncode == 2 and message in refused.stderr and "Traceback" not in refused.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["bad.toml"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "shown"),
+    [
+        (["--help"], ["run", "plan", "list"]),
+        (["list"], ["unified_pcl", "Copy", "Hopper-v5", "imperfect", "quick"]),
+        (["plan", "m.toml"], ["runs: 2, skipped: 2, datasets: 1, updates: 40", "bc needs a dataset"]),
+    ],
+)
+def test_looking_loads_no_torch_and_writes_nothing(offpath, tmp_path, arguments, shown):
+    write_matrix(tmp_path / "m.toml", grid("bc", "HalfCheetah-v5", "random online"), seeds=[0, 1])
+    finished = offpath(*arguments, PYTHONPROFILEIMPORTTIME="1")
+    imported = {line.split("|")[-1].strip() for line in finished.stderr.splitlines()}
+    assert finished.returncode == 0 and all(text in finished.stdout for text in shown)
+    assert "typer" in imported and not imported & {"torch", "pandas"}
+    assert [path.name for path in tmp_path.iterdir()] == ["m.toml"]

@@ -1,0 +1,60 @@
+import pytest
+
+from offpath_bench.episodes import greedy_returns
+from offpath_bench.errors import UserError
+from offpath_bench.experts.catalog import BUNDLED, ExpertFiles, find_expert, find_references, user_folder
+from offpath_bench.experts.network import load_expert
+from offpath_bench.experts.ppo import Recipe
+from offpath_bench.experts.train import train_expert
+from offpath_bench.tasks import find_task
+from tests.bench.support import AIM, grid, planned
+
+TINY = Recipe(
+    stages=3,
+    iterations_per_stage=2,
+    envs=4,
+    steps_per_env=64,
+    hidden=(16,),
+    epochs=4,
+    minibatch=64,
+    learning_rate=0.01,
+)
+
+
+def test_the_bundled_hopper_scores_what_its_record_says_on_new_episodes():
+    task, files = find_task("Hopper-v5"), find_expert("Hopper-v5")
+    mean = greedy_returns(task, load_expert(task, files), 10, seed=12345).mean().item()
+    assert files.folder == BUNDLED and mean >= 3000
+    assert mean == pytest.approx(files.record()["measured"]["return_mean"], rel=0.1)
+
+
+def test_a_trained_expert_learns_opens_the_regimes_and_is_checked():
+    task, files = find_task(AIM), ExpertFiles(user_folder(), AIM)
+    assert find_references(task) is None
+    record = train_expert(task, TINY, [0, 1], files, lambda line: None)
+    returns = record["selection"]["best_return_by_seed"]
+    assert returns[record["selection"]["seed"]] == max(returns.values())
+    # Always aiming at the middle gives -0.6.
+    assert find_references(task).random < -2 and find_references(task).expert > -0.3
+    assert planned(grid("bc", AIM, "imitation"))[0].cell.dataset.expert_sha256 == record["weights_sha256"]
+    files.weights_path.write_bytes(files.weights_path.read_bytes() + b" ")
+    with pytest.raises(UserError, match="checksum"):
+        load_expert(task, files)
+
+
+def test_a_resumed_training_equals_an_undisturbed_one(tmp_path, monkeypatch):
+    def interrupt(line):
+        raise KeyboardInterrupt
+
+    def stages(report):
+        lines = []
+        record = train_expert(find_task(AIM), TINY, [0], ExpertFiles(tmp_path, AIM), report or lines.append)
+        return record, lines
+
+    whole, whole_lines = stages(None)
+    monkeypatch.setenv("OFFPATH_CACHE_DIR", str(tmp_path / "another"))
+    with pytest.raises(KeyboardInterrupt):
+        stages(interrupt)
+    resumed, lines = stages(None)
+    assert resumed == whole and whole["selection"]["steps"] > TINY.steps_per_stage
+    assert lines == ["seed 0: resuming after stage 1 of 3", *whole_lines[1:]]

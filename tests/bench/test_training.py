@@ -1,0 +1,130 @@
+import json
+
+import pandas as pd
+import pytest
+import torch
+from tensordict import TensorDict
+
+from offpath_bench import load_policy
+from offpath_bench.algorithms.registry import ALGORITHMS
+from offpath_bench.episodes import greedy_returns
+from offpath_bench.errors import UserError
+from offpath_bench.seeding import stream_seed
+from offpath_bench.tasks import find_task
+from offpath_bench.training.health import runaway_value
+from offpath_bench.training.policy import build
+from offpath_bench.training.sources import CollectedEpisodes, CollectedSteps
+from tests.bench.support import AIM, SMALL, grid, planned, trained
+
+CELLS = [
+    (run.cell.algorithm, run.cell.task, run.cell.regime)
+    for run in planned(grid(" ".join(ALGORITHMS), f"{AIM} FrozenLake-v1 Copy", "online random"))
+    if not run.skip_reason
+]
+CPU = torch.device("cpu")
+
+
+def small(algorithm):
+    return SMALL | ({"random_steps": 15} if algorithm in ("bcq", "ddpg") else {})
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(("algorithm", "task", "regime"), CELLS)
+def test_every_cell_trains_and_its_saved_policy_earns_its_score(tmp_path, algorithm, task, regime, device):
+    folder = trained(tmp_path, grid(algorithm, task, regime, small(algorithm)), device=device)
+    result, curve = folder.result(), pd.read_csv(folder.path / "curve.csv")
+    assert (result.status, result.device, curve["updates"].tolist()) == ("ok", device, [10, 20])
+    assert (result.env_steps > 0) == (regime == "online") == (result.data_sha256 is None)
+    assert folder.settings()["options"].keys() == ALGORITHMS[algorithm].options.model_fields.keys()
+    policy = load_policy(folder.path, device=device)
+    returns = greedy_returns(find_task(task), policy, 3, stream_seed(0, "evaluation"), torch.device(device))
+    assert returns.mean().item() == result.final_return == pytest.approx(curve["return_mean"].iloc[-1])
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "regime", "updates", "options"),
+    [
+        ("bcq", "random", 400, {"latent_clip": 3.0, "max_perturbation": 1.0}),
+        ("ddpg", "random", 600, {"actor_learning_rate": 0.003, "critic_weight_decay": 0.0}),
+        (
+            "ddpg",
+            "online",
+            600,
+            {"actor_learning_rate": 0.003, "critic_weight_decay": 0.0, "random_steps": 200},
+        ),
+        ("pcl", "online", 200, {"batch_size": 8}),
+        ("pcl", "random", 400, {"path_length": 1}),
+    ],
+)
+def test_it_learns_to_aim(tmp_path, algorithm, regime, updates, options):
+    options = {"hidden": [32, 32], "learning_rate": 0.005, "gamma": 0.5, **options}
+    settings = {"updates": updates, "dataset_steps": 1000, "evaluation_episodes": 30}
+    # Random actions give -2.3, and always aiming at the middle -0.6.
+    assert trained(tmp_path, grid(algorithm, AIM, regime, options, **settings)).result().final_return > -0.15
+
+
+def test_cloning_an_expert_beats_cloning_noise(tmp_path):
+    settings = {"updates": 600, "dataset_steps": 2000, "evaluations": 1}
+    noise, expert = (
+        trained(tmp_path, grid("bc", "Hopper-v5", regime, {"hidden": [64, 64]}, **settings))
+        .result()
+        .final_return
+        for regime in ("random", "imitation")
+    )
+    assert expert > 2 * noise and expert > 500
+
+
+def test_an_lstm_policy_learns_copy(tmp_path):
+    options = {"hidden": [64], "batch_size": 100}
+    folder = trained(tmp_path, grid("pcl", "Copy", "online", options, updates=300, evaluation_episodes=100))
+    assert folder.result().final_return >= 25
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "task", "regime"),
+    [("bcq", AIM, "random"), ("bcq", AIM, "online"), ("pcl", "Copy", "online")],
+)
+def test_the_seed_alone_decides_and_not_how_often_it_is_evaluated(tmp_path, algorithm, task, regime):
+    def weights(seed, evaluations):
+        folder = trained(
+            tmp_path, grid(algorithm, task, regime, small(algorithm), evaluations=evaluations), seed
+        )
+        return torch.cat([each.flatten() for each in load_policy(folder.path).state_dict().values()])
+
+    assert torch.equal(weights(0, 1), weights(0, 7)) and not torch.equal(weights(0, 1), weights(1, 1))
+
+
+@pytest.mark.parametrize(("algorithm", "source"), [("ddpg", CollectedSteps), ("pcl", CollectedEpisodes)])
+def test_online_data_keeps_the_real_last_observation_of_a_time_limit(algorithm, source):
+    (run,) = planned(grid(algorithm, AIM, "online", small(algorithm) | {"batch_size": 60}))
+    agent, _ = build(algorithm, find_task(AIM), run.cell.options, CPU)
+    batch = next(source(run, find_task(AIM), agent, CPU).batches())
+    clock, next_clock = (5 * rows["observation"][:, 1] for rows in (batch, batch["next"]))
+    assert torch.allclose(next_clock, clock + 1) and not batch["next", "terminated"].any()
+    assert torch.equal(batch["next", "done"][:, 0], next_clock > 4.5) and batch["next", "done"].any()
+
+
+@pytest.mark.parametrize(("algorithm", "regime"), [("bcq", "random"), ("ddpg", "online"), ("pcl", "online")])
+def test_a_run_that_blows_up_is_scored_on_its_last_finite_policy(tmp_path, algorithm, regime):
+    folder = trained(
+        tmp_path, grid(algorithm, AIM, regime, small(algorithm) | {"learning_rate": 1e30}, updates=150)
+    )
+    result = folder.result()
+    assert result.status == "diverged" and "not finite" in result.reason and -15 < result.final_return < 0
+    assert all(weight.isfinite().all() for weight in load_policy(folder.path).state_dict().values())
+
+
+def test_values_far_past_any_return_are_divergence():
+    def verdict(value):
+        return runaway_value(TensorDict(pred_value=value), find_task(AIM), {"gamma": 0.99}, max_reward=4.0)
+
+    assert verdict(3900.0) is None and "no discounted return can pass 400" in verdict(-4100.0)
+
+
+def test_a_folder_of_another_kind_or_a_later_format_is_refused(tmp_path):
+    with pytest.raises(UserError, match="not the folder of a finished run"):
+        load_policy(tmp_path)
+    folder = trained(tmp_path, grid("bc", AIM, "random"))
+    folder.result_path.write_text(json.dumps({"format_version": 2}))
+    with pytest.raises(UserError, match="format version 2"):
+        load_policy(folder.path)

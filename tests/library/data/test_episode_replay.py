@@ -1,0 +1,108 @@
+import pytest
+import torch
+from tensordict import TensorDict
+from torch.testing import assert_close
+from torchrl.collectors import Collector
+from torchrl.data import LazyTensorStorage, TensorDictReplayBuffer
+
+from offpath import EpisodeReplayBuffer
+from offpath.data import RandomEvictionWriter, ReturnSampler
+from offpath.envs import Copy
+from tests.library.support import assert_frequencies
+
+
+def labelled(returns, first=0):
+    """Episodes of two steps, which hold their number."""
+    reward = torch.tensor(returns).float()[:, None, None].expand(-1, 2, 1) / 2
+    done = torch.tensor([[False], [True]]).expand_as(reward)
+    label = torch.arange(first, first + len(returns))[:, None].expand(-1, 2)
+    return TensorDict(label=label, next={"reward": reward, "done": done}, batch_size=label.shape).clone()
+
+
+def formula(returns, alpha):
+    weights = (alpha * torch.tensor(returns).double()).exp()
+    return 0.1 / len(returns) + 0.9 * weights / weights.sum()
+
+
+def probabilities(buffer):
+    return buffer.sampler.probabilities(buffer.storage)
+
+
+def stored_labels(buffer):
+    return [int(episode["label"][0]) for episode in buffer.storage[:]]
+
+
+@pytest.mark.parametrize("alpha", [0.0, 0.5, 2.0])
+def test_frequencies_match_the_papers_formula(alpha):
+    returns, draws = [0.0, 1.0, 3.0, -5.0, 2.5], 20_000
+    buffer = EpisodeReplayBuffer(10, alpha=alpha)
+    buffer.extend(labelled(returns))
+    assert_close(probabilities(buffer), formula(returns, alpha))
+    assert_frequencies(buffer.sample(draws)["label"][::2].bincount(), formula(returns, alpha))
+
+
+def test_large_returns_do_not_overflow():
+    buffer = EpisodeReplayBuffer(10, alpha=1.0)
+    buffer.extend(labelled([1e6, 1e6 + 1, -1e6]))
+    assert_close(probabilities(buffer), formula([0, 1, -1e3], 1.0))
+
+
+def test_eviction_is_uniform_and_priorities_follow_it():
+    evicted = torch.zeros(4).long()
+    for _ in range(400):
+        buffer = EpisodeReplayBuffer(4)
+        buffer.extend(labelled([0, 1, 2, 3]))
+        buffer.sample(1)
+        buffer.extend(labelled([4], first=4))
+        evicted[stored_labels(buffer).index(4)] += 1
+        assert_close(probabilities(buffer), formula(stored_labels(buffer), 0.5))
+    assert_frequencies(evicted, torch.full((4,), 0.25))
+
+
+def test_a_batch_that_overfills_the_buffer_is_kept_whole():
+    buffer = EpisodeReplayBuffer(5)
+    buffer.extend(labelled([0] * 3))
+    buffer.extend(labelled([0] * 4, first=3))
+    assert len(buffer) == 5 and {3, 4, 5, 6} < set(stored_labels(buffer))
+    with pytest.raises(ValueError, match="6 items at once to a storage that holds 5"):
+        buffer.extend(labelled([0] * 6))
+
+
+def test_the_parts_work_in_a_buffer_of_padded_rows():
+    rows = labelled([2.0, 4.0, 6.0])
+    rows["collector", "mask"] = torch.tensor([[True, True], [True, False], [True, True]])
+    rows["next", "reward"][1, 1] = torch.nan
+    buffer = TensorDictReplayBuffer(
+        storage=LazyTensorStorage(3), sampler=ReturnSampler(), writer=RandomEvictionWriter()
+    )
+    buffer.extend(rows[:2])
+    buffer.add(rows[2])
+    assert_close(probabilities(buffer), formula([2, 2, 6], 0.5))
+    assert buffer.sample(5).shape == (5, 2)
+
+
+@pytest.mark.parametrize("layout", ["padded", "cat"])
+def test_a_collectors_episodes_are_stored_whole(layout):
+    batch = next(iter(Collector(Copy(4), frames_per_batch=16, trajs_per_batch=7, traj_format=layout)))
+    buffer = EpisodeReplayBuffer(10)
+    buffer.extend(batch)
+    assert len(buffer) == 7
+    for episode in buffer.storage[:]:
+        assert episode["next", "done"].flatten().tolist() == [False] * (len(episode) - 1) + [True]
+        assert episode["previous_action"][0] == 20
+
+
+def test_a_restored_buffer_samples_alike():
+    first, second = (EpisodeReplayBuffer(4, generator=torch.Generator().manual_seed(seed)) for seed in (0, 1))
+    first.extend(labelled([0, 1, 2]))
+    second.load_state_dict(first.state_dict())
+    assert torch.equal(first.sample(20)["label"], second.sample(20)["label"])
+
+
+def test_unfinished_episodes_and_nan_returns_are_refused():
+    buffer = EpisodeReplayBuffer(4)
+    with pytest.raises(ValueError, match="cut off"):
+        buffer.extend(labelled([1.0])[:, :1])
+    buffer.extend(labelled([1.0, torch.nan]))
+    with pytest.raises(ValueError, match="episode 1 has no finite return"):
+        buffer.sample(1)
