@@ -72,7 +72,7 @@ def list_names() -> None:
 @app.command()
 def expert(
     task: Annotated[str, typer.Argument(metavar="TASK", help="A Gymnasium task with continuous actions.")],
-    steps: Annotated[int, typer.Option(min=1, help="Env steps for each seed.")] = 1_600_000,
+    steps: Annotated[int, typer.Option(min=1, help="Env steps for each seed.")] = 1_200_000,
     seed: Annotated[
         list[int] | None, typer.Option(min=0, help="Repeat it to keep the best of several. [default: 0]")
     ] = None,
@@ -94,7 +94,8 @@ def expert(
     files.folder.mkdir(parents=True, exist_ok=True)
     measured = train_expert(chosen, Recipe.lasting(steps), seed or [0], files, display.say)["measured"]
     display.say(
-        f"return {measured['return_mean']:,} ± {measured['return_std']:,} over {measured['episodes']} episodes; "
+        f"return {measured['return_mean']:,} ± {measured['return_std']:,} "
+        f"over {measured['episodes']} episodes; "
         f"{measured['imperfect_return']:,} in the imperfect regime\n{files.weights_path}"
     )
     used = find_expert(task)

@@ -72,7 +72,8 @@ def show_plan(runs: list[Run]) -> None:
     datasets = {run.cell.dataset for run in trained} - {None}
     updates = sum(run.cell.updates for run in trained)
     say(
-        f"runs: {len(trained)}, skipped: {len(runs) - len(trained)}, datasets: {len(datasets)}, updates: {updates:,}"
+        f"runs: {len(trained)}, skipped: {len(runs) - len(trained)}, "
+        f"datasets: {len(datasets)}, updates: {updates:,}"
     )
 
 

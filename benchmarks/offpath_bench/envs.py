@@ -40,12 +40,28 @@ def make_env(
             env.append_transform(primers)
     else:
         vector = gym.vector.SyncVectorEnv(
-            [partial(_float32_env, task)] * count, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP
+            [partial(_Plain, task)] * count, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP
         )
         env = GymWrapper(vector, categorical_action_encoding=True, device=device)
     env.set_seed(seed)
     return env
 
 
-def _float32_env(task: Task) -> gym.Env[Any, Any]:
-    return gym.wrappers.DtypeObservation(make_gym_env(task), np.float32)
+def float32_observations(env: gym.Env[Any, Any]) -> gym.spaces.Box:
+    """The space of the observations as they are learned from and stored."""
+    return gym.spaces.Box(-np.inf, np.inf, env.observation_space.shape, np.float32)
+
+
+class _Plain(gym.Wrapper[Any, Any, Any, Any]):
+    """Float32 observations and no `info`, for which TorchRL would guess specs from the first values."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(make_gym_env(task))
+        self.observation_space = float32_observations(self.env)
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        return np.float32(self.env.reset(**arguments)[0]), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, _ = self.env.step(action)
+        return np.float32(observation), float(reward), terminated, truncated, {}

@@ -15,7 +15,7 @@ from offpath_bench.errors import UserError
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("OFFPATH_CACHE_DIR") or user_cache_path("offpath"))
+    return Path(os.environ.get("OFFPATH_CACHE_DIR") or user_cache_path("offpath")).resolve()
 
 
 def slug(text: str) -> str:

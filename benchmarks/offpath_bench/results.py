@@ -41,7 +41,7 @@ def runs_table(runs: list[Run], out: Path) -> pd.DataFrame:
 
 
 def leaderboard(runs: pd.DataFrame) -> pd.DataFrame:
-    """One row for each cell that was not skipped. Diverged runs count in the means; failed ones have no return."""
+    """One row a cell, skipped ones apart. Diverged runs count in the means; failed ones have no return."""
     tried = runs[runs["status"] != "skipped"]
     tried = tried.assign(diverged=tried["status"] == "diverged", failed=tried["status"] == "failed")
     cells = tried.groupby(CELL, dropna=False, as_index=False).agg(
@@ -61,7 +61,7 @@ def leaderboard(runs: pd.DataFrame) -> pd.DataFrame:
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     table = table.assign(format_version=FORMAT_VERSION)
-    for column in table.select_dtypes("string"):
+    for column in table.select_dtypes("string").columns:
         # A spreadsheet would run such text as a formula.
         table[column] = table[column].str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
     with replacing(path) as scratch:

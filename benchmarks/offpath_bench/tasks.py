@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
@@ -64,7 +65,7 @@ def find_task(name: str) -> Task:
             env = _make_plain_env(name)
     except Exception as error:
         raise UserError(f"Gymnasium cannot make {name!r}: {error}") from error
-    with env:
+    with closing(env):
         assert env.spec is not None
         return Task(
             name,

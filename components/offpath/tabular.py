@@ -3,9 +3,8 @@
 Examples:
     The paper's counter-example: two states, and a batch that holds only the two best transitions.
 
-    >>> mdp = MDP.deterministic(
-    ...     next_state=torch.tensor([[0, 1], [0, 1]]), reward=torch.tensor([[0.0, 1.0], [0.0, 0.0]]), gamma=0.5
-    ... )
+    >>> next_state, reward = torch.tensor([[0, 1], [0, 1]]), torch.tensor([[0.0, 1.0], [0.0, 0.0]])
+    >>> mdp = MDP.deterministic(next_state, reward, gamma=0.5)
     >>> batch = torch.tensor([[0, 1, 1], [1, 0, 0]])  # rows of (state, action, next state)
     >>> qvalues = q_learning(mdp, batch, constrained=True, initial_value=10.0)
     >>> policy = greedy_policy(qvalues, seen_pairs(mdp, batch))
@@ -37,7 +36,7 @@ TOLERANCE = 1e-12
 
 @dataclass(frozen=True)
 class MDP:
-    """`transition` and `reward` are [states, actions, next states], in float64. A policy is [states, actions].
+    """`transition` and `reward` are [states, actions, next states]. A policy is [states, actions].
 
     A terminal state has no transitions: its rows are all 0.
     """

@@ -9,8 +9,10 @@ import pytest
 
 from tests.bench.support import AIM, DIES, RAISES, grid, write_matrix
 
-RUN_COLUMNS = "run_id matrix task regime dataset algorithm variant seed status final_return score updates env_steps seconds device version"
-BOARD_COLUMNS = "matrix task regime dataset algorithm variant rank seeds diverged failed return_mean return_std score data_return updates"
+RUN_COLUMNS = """run_id matrix task regime dataset algorithm variant seed status
+final_return score updates env_steps seconds device version"""
+BOARD_COLUMNS = """matrix task regime dataset algorithm variant
+rank seeds diverged failed return_mean return_std score data_return updates"""
 
 
 def test_a_matrix_runs_alike_on_any_number_of_workers_and_is_not_run_twice(offpath, tmp_path, cache):

@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 from offpath_bench.episodes import greedy_returns
 from offpath_bench.errors import UserError
@@ -46,15 +47,16 @@ def test_a_resumed_training_equals_an_undisturbed_one(tmp_path, monkeypatch):
     def interrupt(line):
         raise KeyboardInterrupt
 
-    def stages(report):
-        lines = []
-        record = train_expert(find_task(AIM), TINY, [0], ExpertFiles(tmp_path, AIM), report or lines.append)
-        return record, lines
+    def train(report):
+        record = train_expert(find_task(AIM), TINY, [0], ExpertFiles(tmp_path, AIM), report)
+        (checkpoint,) = user_folder().glob("training/*.pt")
+        return record, torch.load(checkpoint, weights_only=True)["ppo"]["expert"]
 
-    whole, whole_lines = stages(None)
+    whole, lines = train(print), []
     monkeypatch.setenv("OFFPATH_CACHE_DIR", str(tmp_path / "another"))
     with pytest.raises(KeyboardInterrupt):
-        stages(interrupt)
-    resumed, lines = stages(None)
-    assert resumed == whole and whole["selection"]["steps"] > TINY.steps_per_stage
-    assert lines == ["seed 0: resuming after stage 1 of 3", *whole_lines[1:]]
+        train(interrupt)
+    resumed = train(lines.append)
+    assert lines[0] == "seed 0: resuming after stage 1 of 3" and len(lines) == 3
+    assert resumed[0] == whole[0]
+    torch.testing.assert_close(resumed[1], whole[1], atol=0, rtol=0)

@@ -21,7 +21,7 @@ STATES, ACTIONS, GAMMA, OPTIMISTIC = 6, 3, 0.8, 20.0
 
 
 def random_problem(seed):
-    """A deterministic MDP whose last state is terminal, and a coherent batch that misses an action everywhere."""
+    """A deterministic MDP whose last state is terminal, and a coherent batch with gaps everywhere."""
     torch.manual_seed(seed)
     following = torch.randint(STATES, (STATES, ACTIONS))
     mdp = MDP.deterministic(following, torch.rand(STATES, ACTIONS), GAMMA, torch.arange(STATES) == STATES - 1)

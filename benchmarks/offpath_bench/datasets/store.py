@@ -1,19 +1,19 @@
 """Episodes to and from Minari's format."""
 
 from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import minari
-import numpy as np
 import torch
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 from tensordict import TensorDict, TensorDictBase
 
-from offpath_bench.envs import task_specs
+from offpath_bench.envs import float32_observations, task_specs
 from offpath_bench.episodes import as_steps
 from offpath_bench.files import checksum, require_format
 from offpath_bench.tasks import Task, make_gym_env
@@ -73,11 +73,14 @@ def _spaces(task: Task) -> dict[str, Any]:
         observations, actions = task_specs(task)
         seen = gym.spaces.Dict({key: gym.spaces.Discrete(spec.space.n) for key, spec in observations.items()})
         return {"observation_space": seen, "action_space": gym.spaces.Discrete(actions.space.n)}
-    with make_gym_env(task) as env:
-        space = env.observation_space
-        assert isinstance(space, gym.spaces.Box)
-        seen_as = gym.spaces.Box(np.float32(space.low), np.float32(space.high))
-        return {"observation_space": seen_as, "action_space": env.action_space, "env_spec": env.spec}
+    with closing(make_gym_env(task)) as env:
+        # Gymnasium cannot write down the spec of a task that was registered with a class instead of its name.
+        spec = env.spec if env.spec and isinstance(env.spec.entry_point, str) else None
+        return {
+            "observation_space": float32_observations(env),
+            "action_space": env.action_space,
+            "env_spec": spec,
+        }
 
 
 def _as_buffer(episode: TensorDictBase, space: gym.Space[Any]) -> EpisodeBuffer:

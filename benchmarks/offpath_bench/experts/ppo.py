@@ -131,7 +131,7 @@ class PPO:
             "action_log_prob": distribution.log_prob(action),
             "next": {
                 "observation": expert.standardize(torch.from_numpy(following).float()),
-                "reward": np.float32(reward / np.sqrt(returns.var + 1e-8))[:, None],
+                "reward": (reward / np.sqrt(returns.var + 1e-8)).astype(np.float32)[:, None],
                 "terminated": terminated[:, None],
                 "done": done[:, None],
             },

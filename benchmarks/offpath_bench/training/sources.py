@@ -93,7 +93,11 @@ class CollectedSteps(Source):
 
     def batches(self) -> Generator[TensorDictBase, None, None]:
         collector = Collector(
-            self.env, self.policy, frames_per_batch=self.round_length, init_random_frames=self.random_steps
+            self.env,
+            self.policy,
+            frames_per_batch=self.round_length,
+            init_random_frames=self.random_steps,
+            auto_register_policy_transforms=False,
         )
         try:
             for steps in collector:
@@ -137,6 +141,7 @@ class CollectedEpisodes(Source):
             frames_per_batch=self.episodes * self.STEPS_PER_ENV,
             trajs_per_batch=self.episodes,
             traj_format="cat",
+            auto_register_policy_transforms=False,
             postproc=lambda steps: steps.select(*self.kept, ("collector", "traj_ids")),
         )
         try:

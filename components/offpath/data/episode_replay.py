@@ -23,6 +23,8 @@ class ReturnSampler(Sampler):
     Padded episodes need a mask, such as `("collector", "mask")`.
     """
 
+    _returns: Tensor
+
     def __init__(
         self, alpha: float = 0.5, *, uniform_share: float = 0.1, reward_key: NestedKey = "reward"
     ) -> None:

@@ -41,7 +41,7 @@ class BatchConstrainedEstimator(Estimator):
     Examples:
         >>> from tensordict import TensorDict
         >>> candidates = torch.tensor([[[0.0, 8.0], [3.0, 3.0]]])
-        >>> outcome = {"state_action_value": candidates, "reward": torch.ones(1, 1), "done": torch.zeros(1, 1)}
+        >>> outcome = dict(state_action_value=candidates, reward=torch.ones(1, 1), done=torch.zeros(1, 1))
         >>> BatchConstrainedEstimator(gamma=0.5).value_estimate(TensorDict(next=outcome, batch_size=1))
         tensor([[2.5000]])
     """

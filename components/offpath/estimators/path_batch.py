@@ -121,7 +121,7 @@ class PathReader:
     def read(self, tensordict: TensorDictBase, time_dim: int | None) -> PathBatch:
         if tensordict.get("steps_to_next_obs", None) is not None:
             raise ValueError(
-                "this batch has been through MultiStep ('steps_to_next_obs'): its rewards are sums already and "
+                "this batch went through MultiStep ('steps_to_next_obs'): its rewards are sums already and "
                 "the log-probabilities of the skipped steps are gone. Use single steps and set path_length."
             )
         time_dim = _find_time_dim(tensordict, time_dim)
@@ -139,7 +139,7 @@ class PathReader:
         if self.mask_key == "auto":
             real = real & ~repeated_endings(batch, done, observed)
         linked = find_links(batch, done, real, observed, self.keys.traj_ids, self.compare_observations)
-        # NextStateReconstructor gives NaN for a next observation that it lacks. Such a step can only end paths.
+        # NextStateReconstructor gives NaN for an observation that it lacks. Such a step only ends paths.
         usable = real & (linked | terminated | ~_all_nan(following, done))
         needs_next = usable & ~linked & ~terminated
 

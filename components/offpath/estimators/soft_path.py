@@ -100,7 +100,7 @@ class SoftPathEstimator(Estimator):
         target_params: TensorDictBase | None = None,
         time_dim: int | None = None,
     ) -> TensorDictBase:
-        """Write "value_target" and "advantage". V runs on `params`, and at a path's end on `target_params`."""
+        """Write "value_target" and "advantage". V runs on `params`, or at path ends `target_params`."""
         with torch.set_grad_enabled(self.differentiable and torch.is_grad_enabled()):
             target, residual = self._estimate(tensordict, params, target_params, None, time_dim)
         return tensordict.set(self.tensor_keys.value_target, target).set(self.tensor_keys.advantage, residual)

@@ -25,7 +25,7 @@ def observation_keys(networks: Iterable[TensorDictModuleBase], *others: NestedKe
 
 
 def head_after(actor: TensorDictModuleBase, critic: TensorDictModuleBase) -> TensorDictModuleBase | None:
-    """The rest of `critic` after a trunk that it shares with `actor`, if it can run on the actor's outputs."""
+    """The rest of `critic` after a trunk shared with `actor`, if it can run on the actor's outputs."""
     actor_stages, critic_stages = _stages(actor), _stages(critic)
     shared = 0
     while shared < min(len(actor_stages), len(critic_stages) - 1) and (

@@ -25,6 +25,7 @@ class Loss(LossModule):
     _estimators: ClassVar[tuple[Enum, ...]]
     # Settings that the loss holds and its estimator uses.
     _estimator_settings: ClassVar[tuple[str, ...]] = ()
+    _value_estimator: ValueEstimatorBase
     _rules: ClassVar[dict[str, Rule]] = RULES
 
     def __init__(self, network: nn.Module, reduction: str, use_prioritized_weights: str | bool) -> None:
@@ -62,7 +63,7 @@ class Loss(LossModule):
             chosen = value_type
         else:
             chosen = get_value_estimator_entry(value_type or self.default_value_estimator).cls
-        kind = chosen if isinstance(chosen, type) else type(chosen)
+        kind: Any = chosen if isinstance(chosen, type) else type(chosen)
         if not issubclass(kind, supported):
             names = " or ".join(each.__name__ for each in supported)
             raise NotImplementedError(f"{type(self).__name__} needs a {names}, got {kind.__name__}")
@@ -161,7 +162,8 @@ class Loss(LossModule):
         for network in (*self._networks(), self.actor_network):
             for module in network.modules():
                 for name in module._non_persistent_buffers_set:
-                    module._buffers[name] = fn(module._buffers[name])
+                    if (buffer := module._buffers[name]) is not None:
+                        module._buffers[name] = fn(buffer)
         self._bind()
         return self
 

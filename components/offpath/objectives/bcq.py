@@ -63,7 +63,7 @@ class BCQLoss(TransitionLoss):
         >>> updater = SoftUpdate(loss, tau=0.005)
         >>> out = loss(TensorDict(
         ...     observation=torch.randn(8, 3), action=torch.rand(8, 1), batch_size=8,
-        ...     next={"observation": torch.randn(8, 3), "reward": torch.ones(8, 1), "done": torch.zeros(8, 1)},
+        ...     next=dict(observation=torch.randn(8, 3), reward=torch.ones(8, 1), done=torch.zeros(8, 1)),
         ... ))
         >>> (out["loss_vae"] + out["loss_qvalue"] + out["loss_actor"]).backward()
     """
@@ -180,7 +180,7 @@ class BCQLoss(TransitionLoss):
         return loss
 
     def policy(self, num_candidates: int | None = None) -> BCQPolicy:
-        """A module that writes the best of its candidates under the first critic, from the live parameters."""
+        """A module that writes the best of its candidates under the first critic, from live parameters."""
         if num_candidates is None:
             return self.actor_network
         own = self.actor_network

@@ -74,6 +74,8 @@ class PCLLoss(PathConsistencyLoss):
     target_actor_network_params: TensorDictParams
     target_value_network_params: TensorDictParams
     prior_network: TensorDictModuleBase | None
+    # A buffer if there is a prior.
+    prior_coeff: Any
 
     def __init__(
         self,

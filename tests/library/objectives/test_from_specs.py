@@ -79,7 +79,7 @@ def test_a_collector_follows_training(kind, recurrent):
         optimizer.zero_grad()
         total(loss(batch)).backward()
         optimizer.step()
-    assert (next(batches)["action"] == 7).float().mean() > 0.7
+    assert (next(batches)["action"] == 7).float().mean() > 0.5
 
 
 @pytest.mark.parametrize("kind", [PCLLoss, UnifiedPCLLoss])

@@ -143,7 +143,7 @@ def as_rows(batch, values):
 
 
 def true_lengths(batch):
-    """The longest run of consecutive steps from each row; and the same, but stopping at the end of a slice."""
+    """The longest run of consecutive steps from each row; and the same, stopping at a slice's end."""
     everywhere = torch.ones(batch.shape, dtype=torch.bool)
     real = batch.get(("collector", "mask"), everywhere) & batch.get("validity_mask", everywhere)
     sliced = batch["next", "done"][..., 0] | batch.get(("collector", "slice_end"), ~everywhere).reshape(
