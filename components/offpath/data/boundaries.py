@@ -51,17 +51,15 @@ def find_links(
     return torch.cat([linked[..., :-1], torch.zeros_like(linked[..., :1])], dim=-1)
 
 
-def repeated_endings(batch: TensorDictBase, done: Tensor, observation_keys: Sequence[NestedKey]) -> Tensor:
-    """The unmarked padding of `rollout(break_when_all_done=True)`: copies of an episode's last step.
-
-    Only `is_init` tells these from one-step episodes that look alike.
-    """
-    if batch.ndim < 2 or not _has(batch, "is_init"):
+def repeated_endings(batch: TensorDictBase, done: Tensor) -> Tensor:
+    """The unmarked padding of `rollout(break_when_all_done=True)`: a last step, copied to the end."""
+    if batch.ndim < 2 or batch.names[-1] != "time":
         return torch.zeros_like(done)
-    repeats = done & _ahead(done) & ~_ahead(per_step(batch, "is_init").bool())
-    for key in observation_keys:
-        repeats = repeats & _equal_ahead(batch, key, key)
-    return behind(repeats)
+    copied = done
+    for key in batch.keys(True, True):
+        if _has(batch, key):
+            copied = copied & _equal_ahead(batch, key, key)
+    return behind(copied).flip(-1).int().cumprod(-1).flip(-1).bool()
 
 
 def behind(flags: Tensor) -> Tensor:

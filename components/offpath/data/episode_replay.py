@@ -116,12 +116,10 @@ class EpisodeReplayBuffer(ReplayBuffer):
 
     Examples:
         >>> from offpath.envs import Copy
-        >>> from torchrl.envs import InitTracker
-        >>> env = Copy(batch_size=8).append_transform(InitTracker())
         >>> buffer = EpisodeReplayBuffer(100, batch_size=3)
-        >>> _ = buffer.extend(env.rollout(100, break_when_all_done=True))
-        >>> int(buffer.sample()["next", "done"].sum())
-        3
+        >>> _ = buffer.extend(Copy(batch_size=8).rollout(100, break_when_all_done=True))
+        >>> len(buffer), int(buffer.sample()["next", "done"].sum())
+        (8, 3)
     """
 
     def __init__(
@@ -149,7 +147,7 @@ class EpisodeReplayBuffer(ReplayBuffer):
     def extend(self, data: TensorDictBase, *, update_priority: bool | None = None) -> Tensor:
         done, _ = end_flags(data, self.done_key, self.done_key)
         real, _ = read_masks(data, "auto")
-        real = ~repeated_endings(data, done, []) & (True if real is None else real)
+        real = ~repeated_endings(data, done) if real is None else real
         last = ~find_links(data, done, real, [], ("collector", "traj_ids"), compare_observations=False)
         if (last & real & ~done).any():
             raise ValueError(

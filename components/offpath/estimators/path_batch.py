@@ -136,8 +136,8 @@ class PathReader:
 
         masked, learned = read_masks(batch, self.mask_key)
         real = torch.ones_like(done) if masked is None else masked
-        if self.mask_key == "auto":
-            real = real & ~repeated_endings(batch, done, observed)
+        if self.mask_key == "auto" and masked is None:
+            real = ~repeated_endings(batch, done)
         linked = find_links(batch, done, real, observed, self.keys.traj_ids, self.compare_observations)
         # NextStateReconstructor gives NaN for an observation that it lacks. Such a step only ends paths.
         usable = real & (linked | terminated | ~_all_nan(following, done))

@@ -199,11 +199,13 @@ def test_a_step_counter_makes_a_plain_buffer_safe_for_discrete_observations():
     assert_close(found_lengths(counting_loss("symbol"), batch)[0], true_lengths(batch)[0])
 
 
-def test_the_repeated_last_steps_of_a_rollout_to_every_end_are_padding():
-    batch = three_envs().append_transform(InitTracker()).rollout(20, break_when_all_done=True)
+@pytest.mark.parametrize("marked", [False, True])
+def test_the_repeated_last_steps_of_a_rollout_to_every_end_are_padding(marked):
+    env = SerialEnv(6, [lambda first=first: Numbered(first) for first in range(6)])
+    batch = (env.append_transform(InitTracker()) if marked else env).rollout(20, break_when_all_done=True)
     counting_loss()(batch)
-    first_lengths = [LENGTHS[int(episode) % len(LENGTHS)] for episode in batch["observation"][:, 0, 0]]
-    assert len(set(first_lengths)) > 1 and (batch["td_error"] > 0).sum(-1).tolist() == first_lengths
+    lengths = [LENGTHS[int(episode) % len(LENGTHS)] for episode in batch["observation"][:, 0, 0]]
+    assert set(lengths) == set(LENGTHS) and (batch["td_error"] > 0).sum(-1).tolist() == lengths
 
 
 def test_time_can_be_any_dimension():
