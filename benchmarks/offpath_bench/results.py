@@ -61,7 +61,8 @@ def leaderboard(runs: pd.DataFrame) -> pd.DataFrame:
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     table = table.assign(format_version=FORMAT_VERSION)
-    for column in table.select_dtypes("string").columns:
+    text_columns: list[str] = list(table.select_dtypes("string").columns)
+    for column in text_columns:
         # A spreadsheet would run such text as a formula.
         table[column] = table[column].str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
     with replacing(path) as scratch:

@@ -6,18 +6,19 @@ from typing import Any, ClassVar
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
-from torchrl.data import Categorical, Composite, Unbounded
-from torchrl.envs import EnvBase
+from torchrl.data import Categorical, Composite
 
-from offpath._settings import COUNT, checked
+from offpath._settings import checked
+from offpath.envs.base import TensorEnv
 from offpath.envs.curriculum import MAX_LEVEL, Curriculum
 
 EXTRA_LENGTH = 2
 MAX_LENGTH = MAX_LEVEL + EXTRA_LENGTH
+LEFT, RIGHT, UP, DOWN = range(4)
 
 
-class AlgorithmicEnv(EnvBase):
-    """A subclass sets the class attributes and says in `_target` what to write for an input.
+class AlgorithmicEnv(TensorEnv):
+    """A subclass sets the class attributes, and says in `_target` what to write and in `_script` how.
 
     Args:
         batch_size: the number of envs, or their shape.
@@ -30,8 +31,6 @@ class AlgorithmicEnv(EnvBase):
     first_level: ClassVar[int] = 2
     promotion_window: ClassVar[int] = 10
 
-    batch_locked = True
-
     def __init__(
         self,
         batch_size: int | Sequence[int] = (),
@@ -40,10 +39,7 @@ class AlgorithmicEnv(EnvBase):
         curriculum: bool = True,
         device: torch.device | str = "cpu",
     ) -> None:
-        shape = [batch_size] if isinstance(batch_size, int) else batch_size
-        super().__init__(
-            device=device, batch_size=torch.Size(checked("batch_size", size, COUNT) for size in shape)
-        )
+        super().__init__(batch_size, device)
         in_range = (f"a whole number from 1 to {MAX_LEVEL}", lambda x: x in range(1, MAX_LEVEL + 1))
         level = self.first_level if level is None else int(checked("level", level, in_range))
         self.curriculum = Curriculum(level, self.promotion_window).to(self.device)
@@ -56,7 +52,6 @@ class AlgorithmicEnv(EnvBase):
             shape=self.batch_size,
         )
         self.action_spec = Categorical(self.num_actions, self.batch_size)
-        self.reward_spec = Unbounded((*self.batch_size, 1))
         self._generator = torch.Generator(self.device)
         self._set_seed(int(torch.randint(2**62, ())))
         self._episodes = self._draw_episodes()
@@ -68,6 +63,24 @@ class AlgorithmicEnv(EnvBase):
     def action_index(self, move: Any, write: Any, symbol: Any) -> Any:
         """The joint action. Moves are 0 left, 1 right and, on a grid, 2 up and 3 down."""
         return move + self.moves * (write + 2 * symbol)
+
+    def solve(self, tensordict: TensorDictBase) -> TensorDictBase:
+        """A policy that earns the full reward if it plays from an episode's start.
+
+        It writes a symbol only once the head has seen all that decides it, so a learner can imitate it.
+        """
+        state = self._episodes
+        move, writes = self._script(state["clock"], state["length"])
+        action = self.action_index(move, writes.long(), self._wanted() * writes)
+        return tensordict.set("action", action.reshape(self.batch_size))
+
+    def _input(self, symbols: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
+        """The input and its length, from uniformly random ones."""
+        return symbols, length
+
+    def _script(self, clock: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
+        """The solver's move, and whether it writes."""
+        raise NotImplementedError
 
     def _target(self, symbols: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
         """What to write, [envs, any width], and its length, for `symbols` of [envs, rows, MAX_LENGTH]."""
@@ -89,16 +102,15 @@ class AlgorithmicEnv(EnvBase):
         active = self._chosen(tensordict, "_step") & ~state["done"]
         action = tensordict.get("action").reshape(-1)
         move, writes, symbol = action % self.moves, action // self.moves % 2 == 1, action // (2 * self.moves)
-        wanted = state["target"].gather(1, state["written"].clamp(max=state["target"].shape[1] - 1)[:, None])
-        right = writes & (symbol == wanted.squeeze(1))
+        right = writes & (symbol == self._wanted())
         wrong = writes & ~right
         written, clock = state["written"] + right, state["clock"] + 1
         late, complete = clock > state["time_limit"], written == state["target_length"]
         changes = {
             "written": written,
             "clock": clock,
-            "column": state["column"] + (move == 1).long() - (move == 0).long(),
-            "row": state["row"] + (move == 3).long() - (move == 2).long(),
+            "column": state["column"] + (move == RIGHT).long() - (move == LEFT).long(),
+            "row": state["row"] + (move == DOWN).long() - (move == UP).long(),
             "previous_action": action,
             "done": wrong | late | complete,
             "solved": complete & ~late,
@@ -111,14 +123,15 @@ class AlgorithmicEnv(EnvBase):
         if seed is not None:
             self._generator.manual_seed(seed)
 
-    def _chosen(self, tensordict: TensorDictBase | None, key: str) -> Tensor:
-        mask = None if tensordict is None else tensordict.get(key, None)
-        return torch.ones_like(self._episodes["done"]) if mask is None else mask.reshape(-1)
+    def _wanted(self) -> Tensor:
+        target, written = self._episodes["target"], self._episodes["written"]
+        return target.gather(1, written.clamp(max=target.shape[1] - 1)[:, None]).squeeze(1)
 
     def _draw_episodes(self) -> TensorDictBase:
         count, draw = self.batch_size.numel(), {"generator": self._generator, "device": self.device}
         length = self.curriculum.level + torch.randint(EXTRA_LENGTH + 1, (count,), **draw)
         symbols = torch.randint(self.base, (count, self.rows, MAX_LENGTH), **draw)
+        symbols, length = self._input(symbols, length)
         target, target_length = self._target(symbols, length)
         zero = torch.zeros_like(length)
         return TensorDict(
@@ -141,12 +154,8 @@ class AlgorithmicEnv(EnvBase):
         cell = torch.where(on_input, row * MAX_LENGTH + column, 0)
         symbol = state["symbols"].flatten(1).gather(1, cell[:, None]).squeeze(1)
         # Running out of time is part of the task and has a penalty, so it is termination too.
-        done = state["done"].reshape(*self.batch_size, 1)
-        return TensorDict(
-            observation=torch.where(on_input, symbol, self.base).reshape(self.batch_size),
-            previous_action=state["previous_action"].reshape(self.batch_size).clone(),
-            done=done.clone(),
-            terminated=done.clone(),
-            batch_size=self.batch_size,
-            device=self.device,
+        return self._output(
+            terminated=state["done"],
+            observation=torch.where(on_input, symbol, self.base),
+            previous_action=state["previous_action"],
         )

@@ -1,5 +1,6 @@
 """The action distributions of the default policies."""
 
+import math
 from typing import ClassVar
 
 import torch
@@ -36,6 +37,11 @@ class Choices(Distribution):
         # The Gumbel trick, which unlike `multinomial` never reads back from a GPU.
         noise = [head.new_empty((*sample_shape, *head.shape)).exponential_().log() for head in self.heads]
         return self._written([(head - each).argmax(-1) for head, each in zip(self.heads, noise, strict=True)])
+
+    def entropy(self) -> Tensor:
+        # The clamp keeps a masked action's 0 · -inf out.
+        heads = [head.log_softmax(-1).clamp(min=torch.finfo(head.dtype).min) for head in self.heads]
+        return -torch.cat([head.exp() * head for head in heads], dim=-1).sum(-1)
 
     @property
     def mode(self) -> Tensor:
@@ -90,6 +96,10 @@ class ClippedNormal(Distribution):
     def sample(self, sample_shape: torch.Size | list[int] | tuple[int, ...] = ()) -> Tensor:
         noise = self.loc.new_empty((*sample_shape, *self.loc.shape)).normal_()
         return (self.loc + self.scale * noise).detach().clamp(self.low, self.high)
+
+    def entropy(self) -> Tensor:
+        """That of the Gaussian before it is clipped."""
+        return (self.scale.log() + math.log(2 * math.pi * math.e) / 2).expand_as(self.loc).sum(-1)
 
     @property
     def deterministic_sample(self) -> Tensor:

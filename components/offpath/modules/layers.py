@@ -90,6 +90,13 @@ class FeatureMLP(nn.Module):
         return self.layers(self.features(*inputs))
 
 
+class Table(nn.Embedding):
+    """One vector, at first 0, for each value of an index."""
+
+    def reset_parameters(self) -> None:
+        nn.init.zeros_(self.weight)
+
+
 class Scale(nn.Module):
     def __init__(self, factor: float) -> None:
         super().__init__()

@@ -17,9 +17,20 @@ from torchrl.modules import LSTMModule
 
 from offpath._settings import COUNT, checked
 from offpath.modules.distributions import Choices
-from offpath.modules.layers import ActionRange, FeatureMLP, Features, GaussianHead, LatentParameters, Scale
+from offpath.modules.layers import (
+    ActionRange,
+    FeatureMLP,
+    Features,
+    GaussianHead,
+    LatentParameters,
+    Scale,
+    Table,
+)
 from offpath.modules.specs import ACTION_MASK_KEY, Spaces, action_bounds, choice_layout, is_discrete
 from offpath.modules.vae import ConditionalVAE
+
+# Past this many states, a one-hot code of each observation would fill the memory.
+MAX_ONE_HOT = 100_000
 
 
 def actor_and_value(
@@ -64,6 +75,16 @@ def readouts(
     spaces: Spaces, hidden: Sequence[int] | None, recurrent: bool, sizes: dict[NestedKey, int]
 ) -> list[TensorDictModuleBase]:
     """For each key of `sizes`, a network from the observations to a vector of that size."""
+    if (states := max(feature.classes or 0 for feature in spaces.features)) > MAX_ONE_HOT:
+        if recurrent or hidden is not None or len(spaces.features) > 1 or spaces.features[0].shape:
+            raise ValueError(
+                f"an observation has {states:,} values, too many for a one-hot code. The default network is "
+                "then a table, which takes that index alone, and neither `hidden` nor `recurrent`."
+            )
+        return [
+            TensorDictModule(Table(states, size, device=spaces.device), spaces.observation_keys, [key])
+            for key, size in sizes.items()
+        ]
     hidden = _checked_sizes(((128,) if recurrent else (256, 256)) if hidden is None else hidden)
     networks: list[TensorDictModuleBase]
     if recurrent:

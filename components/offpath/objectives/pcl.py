@@ -141,6 +141,7 @@ class PCLLoss(PathConsistencyLoss):
 
         These are two ReLU networks with layers of `hidden` units, by default (256, 256). With `recurrent`
         they are two heads on one trunk whose last layer is an LSTM, by default the paper's (128,).
+        For an index with over 100,000 values, as in `SyntheticTree`, they are tables.
         """
         spaces = read_specs(observation_spec, action_spec)
         loss = cls(*actor_and_value(spaces, hidden, recurrent), **options)
