@@ -1,6 +1,7 @@
 """The entry point, which turns what the user can mend into a message."""
 
 import sys
+from pathlib import Path
 
 from offpath_bench.errors import UserError
 
@@ -12,6 +13,8 @@ def main() -> None:
         sys.exit(
             f"error: {error}. The command needs Offpath's bench extra; in a clone: pip install '.[bench]'"
         )
+    # A matrix may name a module in the working folder. It comes last, so that it hides no package.
+    sys.path.append(str(Path.cwd()))
     try:
         app(prog_name="offpath")
     except (UserError, OSError) as error:

@@ -82,7 +82,7 @@ def expert(
 ) -> None:
     """Train an expert with PPO, for the imitation and imperfect regimes. Run it again to resume."""
     chosen = find_task(task)
-    if chosen.unsupported or chosen.actions != "continuous":
+    if chosen.unsupported or chosen.kind != "continuous":
         raise UserError(
             f"cannot train an expert for {task}: {chosen.unsupported or 'its actions are discrete'}"
         )

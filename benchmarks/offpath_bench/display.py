@@ -10,17 +10,19 @@ from rich.console import Console
 from rich.table import Table
 
 from offpath_bench.algorithms.registry import ALGORITHMS
+from offpath_bench.datasets.recipe import DatasetRecipe
 from offpath_bench.experts.catalog import find_expert
 from offpath_bench.matrix import bundled_matrices
 from offpath_bench.plan import Run
 from offpath_bench.regimes import REGIMES
-from offpath_bench.tasks import ALGORITHMIC_TASKS
+from offpath_bench.tasks import BUILT_IN_TASKS
 
 if TYPE_CHECKING:
     import pandas as pd
 
 # Output that is piped is not wrapped.
 UNLIMITED_WIDTH = 1000
+MAX_VARIANTS_SHOWN = 10
 
 
 def say(text: str) -> None:
@@ -40,10 +42,11 @@ def show_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], numbers: S
 
 def show_catalog() -> None:
     show_table(
-        ["algorithm", "actions", "what it is"],
-        [(name, ", ".join(each.actions), each.summary) for name, each in ALGORITHMS.items()],
+        ["algorithm", "tasks", "what it is"],
+        [(name, ", ".join(each.kinds), each.summary) for name, each in ALGORITHMS.items()]
+        + [("package.module:builder", "any", "your own")],
     )
-    tasks = [(name, "an algorithmic task of the PCL paper") for name in ALGORITHMIC_TASKS]
+    tasks = [(name, f"the PCL paper's; {task.kind}") for name, task in BUILT_IN_TASKS.items()]
     tasks += [(name, "Gymnasium; has an expert") for name in gym.registry if find_expert(name)]
     tasks += [
         ("any Gymnasium id", "with vector or discrete observations, such as CartPole-v1 or Pendulum-v1")
@@ -55,17 +58,13 @@ def show_catalog() -> None:
 
 def show_plan(runs: list[Run]) -> None:
     trained = [run for run in runs if not run.skip_reason]
-    rows = [
-        (
-            cell.task,
-            cell.regime,
-            cell.algorithm,
-            ", ".join(str(run.seed) for run in same),
-            f"{cell.updates:,}",
-            variant,
+    rows = []
+    for names, same in groupby(trained, key=_plan_row):
+        seeds, variants = (
+            dict.fromkeys(column) for column in zip(*((run.seed, run.variant) for run in same), strict=True)
         )
-        for (cell, variant), same in groupby(trained, key=lambda run: (run.cell, run.variant))
-    ]
+        shown = variants if len(variants) <= MAX_VARIANTS_SHOWN else [f"{len(variants):,} variants"]
+        rows += [(*names[:3], ", ".join(map(str, seeds)), f"{names[3]:,}", variant) for variant in shown]
     if rows:
         show_table(["task", "regime", "algorithm", "seeds", "updates", "variant"], rows, numbers=["updates"])
     show_skips(runs)
@@ -99,6 +98,10 @@ def show_leaderboard(board: "pd.DataFrame") -> None:
     for column, title in figures.items():
         text[title] = board[column].map("{:,.1f}".format).where(board[column].notna(), "")
     show_table(list(text.columns), text.itertuples(index=False), numbers=[*counts, *figures.values()])
+
+
+def _plan_row(run: Run) -> tuple[str, str, str, int, DatasetRecipe | None]:
+    return run.cell.task, run.cell.regime, run.cell.algorithm, run.cell.updates, run.cell.dataset
 
 
 def _console() -> Console:

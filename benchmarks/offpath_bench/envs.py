@@ -12,13 +12,15 @@ from torchrl.envs import EnvBase, GymWrapper, InitTracker, TransformedEnv
 from torchrl.modules import get_primers_from_module
 
 import offpath.envs
+from offpath_bench.seeding import stream_seed
+from offpath_bench.simulator import observe
 from offpath_bench.tasks import Task, make_gym_env
 
 
 def task_specs(task: Task) -> tuple[Composite, TensorSpec]:
     """The observation and action specs of one env, on the CPU."""
-    if task.algorithmic:
-        env = getattr(offpath.envs, task.name)()
+    if task.built_in:
+        env = built_in_env(task)
         return env.observation_spec, env.action_spec
     with make_gym_env(task) as env:
         observations = Composite(observation=Unbounded(env.observation_space.shape))
@@ -29,15 +31,28 @@ def task_specs(task: Task) -> tuple[Composite, TensorSpec]:
     return observations, Bounded(torch.tensor(space.low).float(), torch.tensor(space.high).float())
 
 
+def built_in_env(task: Task, level: int | None = None, **settings: Any) -> EnvBase:
+    """One of the PCL paper's tasks. A `level` freezes the curriculum there."""
+    if task.kind == "tree":
+        return offpath.envs.SyntheticTree(tree_seed=stream_seed(task.instance, "tree"), **settings)
+    return getattr(offpath.envs, task.name)(level=level, curriculum=level is None, **settings)
+
+
 def make_env(
-    task: Task, policy: TensorDictModuleBase, count: int, seed: int, device: torch.device, **task_options: Any
+    task: Task,
+    policy: TensorDictModuleBase,
+    count: int | None,
+    seed: int,
+    device: torch.device,
+    level: int | None = None,
 ) -> EnvBase:
-    """`count` envs as one batch, carrying whatever state the policy keeps between steps."""
-    if task.algorithmic:
-        env = getattr(offpath.envs, task.name)(batch_size=count, device=device, **task_options)
-        env = TransformedEnv(env, InitTracker())
+    """`count` envs as one batch, or a single one, carrying whatever the policy keeps between steps."""
+    if task.built_in:
+        env = TransformedEnv(built_in_env(task, level, batch_size=count or (), device=device), InitTracker())
         if primers := get_primers_from_module(policy, warn=False):
             env.append_transform(primers)
+    elif count is None:
+        env = GymWrapper(_WithState(task), categorical_action_encoding=True, device=device)
     else:
         vector = gym.vector.SyncVectorEnv(
             [partial(_Plain, task)] * count, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP
@@ -57,11 +72,28 @@ class _Plain(gym.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, task: Task) -> None:
         super().__init__(make_gym_env(task))
-        self.observation_space = float32_observations(self.env)
+        self.observation_space: gym.Space[Any] = float32_observations(self.env)
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
-        return np.float32(self.env.reset(**arguments)[0]), {}
+        return self._observe(self.env.reset(**arguments)[0]), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, _ = self.env.step(action)
-        return np.float32(observation), float(reward), terminated, truncated, {}
+        return self._observe(observation), float(reward), terminated, truncated, {}
+
+    def _observe(self, observation: Any) -> Any:
+        return np.float32(observation)
+
+
+class _WithState(_Plain):
+    """The simulator's state beside each observation, if it can be restored."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        first, _ = self.reset()
+        self.observation_space = gym.spaces.Dict(
+            {key: gym.spaces.Box(-np.inf, np.inf, each.shape, each.dtype) for key, each in first.items()}
+        )
+
+    def _observe(self, observation: Any) -> Any:
+        return observe(self.env, observation)

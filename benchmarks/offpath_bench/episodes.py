@@ -1,11 +1,12 @@
-"""Whole episodes of a fixed policy, for scores and for datasets.
+"""Whole episodes of a fixed policy, for scores, true values and datasets.
 
 Episodes are played in waves, each to its end, so that short ones are not over-represented. Gymnasium's
 envs are stepped directly: with nothing to train, a collector would cost several times the simulation.
 """
 
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from itertools import count, islice
 from typing import Any
 
@@ -17,6 +18,7 @@ from torchrl.envs import ExplorationType, set_exploration_type
 
 from offpath_bench.envs import make_env
 from offpath_bench.seeding import stream_seed
+from offpath_bench.simulator import STATE_KEY, observe, restore
 from offpath_bench.tasks import Task, make_gym_env
 
 Policy = Callable[[TensorDictBase], TensorDictBase]
@@ -30,8 +32,8 @@ def play(
     task: Task, policy: Policy, seed: int, wave: int, device: torch.device = CPU
 ) -> Generator[TensorDictBase, None, None]:
     """An endless stream of episodes on the CPU, `wave` of them simulated together."""
-    if task.algorithmic:
-        env = make_env(task, policy, wave, seed, device, level=SCORING_LEVEL, curriculum=False)
+    if task.built_in:
+        env = make_env(task, policy, wave, seed, device, SCORING_LEVEL)
         observed = list(env.base_env.observation_spec.keys())
         kept = [*observed, "action", *(("next", key) for key in [*observed, "reward", *env.done_keys])]
         while True:
@@ -48,14 +50,33 @@ def play(
 def greedy_returns(
     task: Task, policy: Policy, episodes: int, seed: int, device: torch.device = CPU
 ) -> torch.Tensor:
-    """The returns of episodes without exploration. Training's random streams are left untouched."""
-    with (
-        torch.random.fork_rng([device] if device.type == "cuda" else []),
-        set_exploration_type(ExplorationType.DETERMINISTIC),
-        closing(play(task, policy, seed, min(episodes, MAX_WAVE), device)) as stream,
-    ):
-        torch.manual_seed(seed)
+    """The returns of episodes without exploration."""
+    with _greedy(seed, device), closing(play(task, policy, seed, min(episodes, MAX_WAVE), device)) as stream:
         return torch.stack([episode["next", "reward"].double().sum() for episode in islice(stream, episodes)])
+
+
+def true_values(
+    task: Task,
+    policy: Policy,
+    pairs: TensorDictBase,
+    gamma: float,
+    steps: int,
+    seed: int,
+    device: torch.device = CPU,
+) -> torch.Tensor:
+    """The discounted return of taking each stored action in its stored state, and then following `policy`.
+
+    The task's own time limit gives way to `steps`, since a critic bootstraps through it.
+    """
+    values = []
+    with _greedy(seed, device), ExitStack() as stack:
+        limited = replace(task, time_limit=steps)
+        envs = [stack.enter_context(make_gym_env(limited)) for _ in range(min(len(pairs), MAX_WAVE))]
+        for starts in pairs.cpu().split(MAX_WAVE):
+            for episode in _play_wave(envs[: len(starts)], policy, [seed] * len(starts), device, starts):
+                rewards = episode["next", "reward"].double().flatten()
+                values.append(rewards @ gamma ** torch.arange(len(rewards), dtype=torch.float64))
+    return torch.stack(values)
 
 
 def as_steps(
@@ -75,22 +96,54 @@ def as_steps(
     return steps
 
 
+def episode_lengths(steps: TensorDictBase) -> torch.Tensor:
+    """Of whole episodes laid end to end."""
+    ends = steps["next", "done"].flatten().nonzero().flatten() + 1
+    return ends.diff(prepend=ends.new_zeros(1))
+
+
+def episode_sums(steps: TensorDictBase, values: torch.Tensor) -> torch.Tensor:
+    """The sum of each step's value over each of the whole episodes in `steps`."""
+    return torch.segment_reduce(values.flatten().double(), "sum", lengths=episode_lengths(steps))
+
+
+@contextmanager
+def _greedy(seed: int, device: torch.device) -> Iterator[None]:
+    """No exploration, and a random stream apart from training's."""
+    with (
+        torch.random.fork_rng([device] if device.type == "cuda" else []),
+        set_exploration_type(ExplorationType.DETERMINISTIC),
+    ):
+        torch.manual_seed(seed)
+        yield
+
+
 def _play_wave(
-    envs: list[gym.Env[Any, Any]], policy: Policy, seeds: list[int], device: torch.device
+    envs: list[gym.Env[Any, Any]],
+    policy: Policy,
+    seeds: list[int],
+    device: torch.device,
+    starts: TensorDictBase | None = None,
 ) -> Iterator[TensorDictBase]:
-    observations = [[np.float32(env.reset(seed=seed)[0])] for env, seed in zip(envs, seeds, strict=True)]
+    """One episode in each env. `starts` gives each its first state and action."""
+    seen = [[observe(env, env.reset(seed=seed)[0])] for env, seed in zip(envs, seeds, strict=True)]
     outcomes: list[list[tuple[Any, float, bool, bool]]] = [[] for _ in envs]
     playing = list(range(len(envs)))
     discrete = isinstance(envs[0].action_space, gym.spaces.Discrete)
     while playing:
-        latest = torch.from_numpy(np.stack([observations[i][-1] for i in playing])).to(device)
-        with torch.no_grad():
-            actions = policy(TensorDict(observation=latest, batch_size=len(playing)))["action"].cpu().numpy()
-        for i, action in zip(playing, actions, strict=True):
+        if starts is None:
+            latest = torch.from_numpy(np.stack([seen[i][-1]["observation"] for i in playing])).to(device)
+            with torch.no_grad():
+                actions = policy(TensorDict(observation=latest, batch_size=len(playing)))["action"]
+        else:
+            for env, state in zip(envs, starts[STATE_KEY].numpy(), strict=True):
+                restore(env, state)
+            actions, starts = starts["action"], None
+        for i, action in zip(playing, actions.cpu().numpy(), strict=True):
             observation, reward, terminated, truncated, _ = envs[i].step(int(action) if discrete else action)
-            observations[i].append(np.float32(observation))
+            seen[i].append(observe(envs[i], observation))
             outcomes[i].append((action, float(reward), bool(terminated), bool(truncated)))
         playing = [i for i in playing if not any(outcomes[i][-1][2:])]
-    for seen, outcome in zip(observations, outcomes, strict=True):
-        columns = (np.array(column) for column in zip(*outcome, strict=True))
-        yield as_steps(TensorDict(observation=np.stack(seen), batch_size=len(seen)), *columns)
+    for rows, outcome in zip(seen, outcomes, strict=True):
+        observations = TensorDict({key: np.stack([row[key] for row in rows]) for key in rows[0]}, len(rows))
+        yield as_steps(observations, *(np.array(column) for column in zip(*outcome, strict=True)))

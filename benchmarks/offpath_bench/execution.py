@@ -4,7 +4,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from offpath_bench.algorithms.registry import ALGORITHMS
+from offpath_bench.algorithms.registry import ALGORITHMS, find_algorithm
 from offpath_bench.datasets.recipe import DatasetRecipe
 from offpath_bench.devices import use_one_thread
 from offpath_bench.plan import Run
@@ -19,7 +19,7 @@ STEP_COST = 0.03
 def execute(runs: list[Run], out: Path, device: str, workers: int) -> None:
     """Make the datasets and train the runs. A failure is recorded in its run's folder."""
     datasets = {
-        recipe: Job(f"dataset {recipe.name}", partial(_make_dataset, recipe), STEP_COST * recipe.steps)
+        recipe: Job(f"dataset {recipe.name}", partial(_make_dataset, recipe), _dataset_cost(recipe))
         for run in runs
         if (recipe := run.cell.dataset)
     }
@@ -27,7 +27,7 @@ def execute(runs: list[Run], out: Path, device: str, workers: int) -> None:
         Job(
             run.label,
             partial(_train, run, RunFolder.of(run, out), device),
-            ALGORITHMS[run.cell.algorithm].update_cost * run.cell.updates,
+            find_algorithm(run.cell.algorithm).update_cost * run.cell.updates,
             after=datasets[run.cell.dataset] if run.cell.dataset else None,
         ): run
         for run in runs
@@ -42,6 +42,10 @@ def execute(runs: list[Run], out: Path, device: str, workers: int) -> None:
                 progress.finish(job, _conclude(run_of[job], RunFolder.of(run_of[job], out), event))
             else:
                 progress.finish(job, f"failed: {event.failure.reason}" if event.failure else "ready")
+
+
+def _dataset_cost(recipe: DatasetRecipe) -> float:
+    return recipe.steps * (STEP_COST + (ALGORITHMS["ddpg"].update_cost if recipe.behaviour else 0))
 
 
 def _conclude(run: Run, folder: RunFolder, end: Ended) -> str:

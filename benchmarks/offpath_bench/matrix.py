@@ -9,10 +9,11 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 from pydantic_core import ErrorDetails
 
-from offpath_bench.algorithms.options import Settings
-from offpath_bench.algorithms.registry import ALGORITHMS
+from offpath_bench.algorithms.options import DDPGOptions, Settings
+from offpath_bench.algorithms.registry import find_algorithm
 from offpath_bench.errors import UserError, unknown
 from offpath_bench.regimes import REGIMES
+from offpath_bench.sweeps import choices
 from offpath_bench.tasks import find_task
 
 BUNDLED = Path(__file__).parent / "matrices"
@@ -37,13 +38,19 @@ def _known(kind: str, names: Iterable[str], name: str) -> str:
     return name
 
 
+def _usable_algorithm(name: str) -> str:
+    find_algorithm(name)
+    return name
+
+
 Axis = Annotated[list[T], Field(min_length=1, max_length=1000), AfterValidator(_distinct)]
+Seeds = Axis[Annotated[int, Field(ge=0, lt=2**63)]]
 
 
 class Grid(Settings):
     """One cross product."""
 
-    algorithms: Axis[Annotated[str, AfterValidator(partial(_known, "algorithm", ALGORITHMS))]]
+    algorithms: Axis[Annotated[str, AfterValidator(_usable_algorithm)]]
     tasks: Axis[Annotated[str, AfterValidator(lambda name: find_task(name).name)]]
     regimes: Axis[Annotated[str, AfterValidator(partial(_known, "regime", REGIMES))]]
     updates: Annotated[int, Field(ge=1, le=1_000_000_000)]
@@ -51,12 +58,18 @@ class Grid(Settings):
     dataset_seed: Annotated[int, Field(ge=0)] = 0
     evaluations: Annotated[int, Field(ge=1, le=10_000)] = 5
     evaluation_episodes: Annotated[int, Field(ge=1, le=10_000)] = 10
+    value_pairs: Annotated[int, Field(ge=0, le=10_000)] = 20
+    value_steps: Annotated[int, Field(ge=1, le=100_000)] = 500
+    # In place of the matrix's.
+    seeds: Seeds | None = None
     options: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    # The options of the DDPG agent behind `final_buffer` and `concurrent`.
+    behaviour: dict[str, Any] = Field(default_factory=dict)
 
 
 class Matrix(Settings):
     name: Annotated[str, Field(min_length=1, max_length=200)]
-    seeds: Axis[Annotated[int, Field(ge=0, lt=2**63)]]
+    seeds: Seeds
     grid: Annotated[list[Grid], Field(min_length=1)]
 
 
@@ -97,17 +110,24 @@ def _read_toml(path: Path) -> dict[str, Any]:
 
 
 def _option_problems(grid: Grid, number: int) -> list[str]:
-    problems = []
+    problems = _problems(DDPGOptions, grid.behaviour, ("grid", number, "behaviour"))
     for name, given in grid.options.items():
         place = ("grid", number, "options", name)
         if name not in grid.algorithms:
             problems.append(f"{_place(place)}: in this grid, {unknown('algorithm', name, grid.algorithms)}")
             continue
-        try:
-            ALGORITHMS[name].options.model_validate(given)
-        except ValidationError as error:
-            problems += [_describe(each, ALGORITHMS[name].options, place) for each in error.errors()]
-    return problems
+        for key, value in given.items():
+            for each in choices(key, value):
+                problems += _problems(find_algorithm(name).options, {key: each}, place)
+    return list(dict.fromkeys(problems))
+
+
+def _problems(model: type[BaseModel], given: dict[str, Any], place: tuple[str | int, ...]) -> list[str]:
+    try:
+        model.model_validate(given)
+    except ValidationError as error:
+        return [_describe(each, model, place) for each in error.errors()]
+    return []
 
 
 def _describe(error: ErrorDetails, model: type[BaseModel], within: tuple[str | int, ...] = ()) -> str:

@@ -1,36 +1,48 @@
 """From a matrix to its runs. Loads without torch."""
 
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from itertools import product
 from typing import Any
 
-from offpath_bench.algorithms.registry import ALGORITHMS
+from offpath_bench.algorithms.registry import ALGORITHMS, find_algorithm
 from offpath_bench.datasets.recipe import DatasetRecipe
 from offpath_bench.errors import UserError
 from offpath_bench.experts.catalog import find_expert
 from offpath_bench.files import digest
 from offpath_bench.matrix import Grid, Matrix
-from offpath_bench.regimes import REGIMES
+from offpath_bench.regimes import REGIMES, Regime
+from offpath_bench.sweeps import count_variants, variants
 from offpath_bench.tasks import Task, find_task
 
 MAX_RUNS = 100_000
+MEASUREMENT = ("evaluations", "evaluation_episodes", "value_pairs", "value_steps")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Cell:
     """All that determines a run's result but its seed."""
 
     algorithm: str
-    revision: int
+    revision: int | str
     task: str
     time_limit: int
     regime: str
-    dataset: DatasetRecipe | None
+    dataset: DatasetRecipe | None = None
+    # The checksum of the expert behind `online_demos`, on a task without a scripted solver.
+    demonstrator: str | None = None
     updates: int
     evaluations: int
     evaluation_episodes: int
+    value_pairs: int
+    value_steps: int
     options: dict[str, Any]
+
+    @cached_property
+    def id(self) -> str:
+        return digest({**vars(self), "dataset": self.dataset and asdict(self.dataset)})
 
 
 @dataclass(frozen=True)
@@ -40,21 +52,32 @@ class Run:
     seed: int
     # The settings that differ from the defaults.
     variant: str
-    skip_reason: str | None
+    skip_reason: str | None = None
 
     @property
     def id(self) -> str:
-        return digest([asdict(self.cell), self.seed])
+        return digest([self.cell.id, self.seed])
 
     @property
     def label(self) -> str:
         return f"{self.cell.task} {self.cell.regime} {self.cell.algorithm} seed {self.seed}"
 
+    @property
+    def task(self) -> Task:
+        """Each online run draws its own tree; an offline one is scored on its dataset's."""
+        instance = self.cell.dataset.seed if self.cell.dataset else self.seed
+        return replace(find_task(self.cell.task), instance=instance)
+
 
 def plan_runs(matrix: Matrix) -> list[Run]:
     """Every run, the skipped ones too. A run that two grids name is planned once."""
-    total = len(matrix.seeds) * sum(
-        len(grid.tasks) * len(grid.regimes) * len(grid.algorithms) for grid in matrix.grid
+    total = sum(
+        len(grid.seeds or matrix.seeds)
+        * len(grid.tasks)
+        * len(grid.regimes)
+        * count_variants(grid.options.get(name, {}))
+        for grid in matrix.grid
+        for name in grid.algorithms
     )
     if total > MAX_RUNS:
         raise UserError(f"the matrix has {total:,} runs, and the limit is {MAX_RUNS:,}")
@@ -64,46 +87,68 @@ def plan_runs(matrix: Matrix) -> list[Run]:
         for task, regime, algorithm in product(grid.tasks, grid.regimes, grid.algorithms)
         for run in _cell_runs(matrix, grid, find_task(task), regime, algorithm)
     ]
-    return list({run.id: run for run in runs}.values())
+    return list({(run.cell.id, run.seed): run for run in runs}.values())
 
 
-def _cell_runs(matrix: Matrix, grid: Grid, task: Task, regime: str, name: str) -> list[Run]:
-    algorithm, mixture = ALGORITHMS[name], REGIMES[regime].mixture
-    needs_expert = mixture is not None and mixture.needs_expert
-    expert = find_expert(task.name) if needs_expert else None
-    reason = None
-    if task.unsupported:
-        reason = f"{task.name} is not supported: {task.unsupported}"
-    elif obstacle := algorithm.why_impossible(task, online=mixture is None):
-        reason = f"{name} {obstacle}"
-    elif needs_expert and expert is None:
-        advice = f"; train one with: offpath expert {task.name}" if task.actions == "continuous" else ""
-        reason = f"{regime} needs an expert, and {task.name} has none{advice}"
-
-    dataset = None
-    if mixture is not None and reason is None:
-        weights = expert.record()["weights_sha256"] if expert else None
-        dataset = DatasetRecipe(
-            task.name, task.time_limit, regime, grid.dataset_steps, grid.dataset_seed, weights
-        )
+def _cell_runs(matrix: Matrix, grid: Grid, task: Task, regime: str, name: str) -> Iterator[Run]:
+    algorithm, reason = find_algorithm(name), _why_skipped(name, task, regime)
+    data = {} if reason else _data_settings(grid, task, regime)
+    measurement = {key: getattr(grid, key) for key in MEASUREMENT}
     defaults = algorithm.defaults(task)
-    options = algorithm.options(**defaults | grid.options.get(name, {})).model_dump()
-    scoring = {"evaluations": grid.evaluations, "evaluation_episodes": grid.evaluation_episodes}
-    cell = Cell(
-        name,
-        algorithm.revision,
-        task.name,
-        task.time_limit,
-        regime,
-        dataset,
-        grid.updates,
-        **scoring,
-        options=options,
+    usual = defaults | {key: Grid.model_fields[key].default for key in MEASUREMENT}
+    for given in variants(grid.options.get(name, {})):
+        options = algorithm.options(**defaults | given).model_dump()
+        cell = Cell(
+            algorithm=name,
+            revision=algorithm.revision,
+            task=task.name,
+            time_limit=task.time_limit,
+            regime=regime,
+            updates=grid.updates,
+            options=options,
+            **data | measurement,
+        )
+        variant = " ".join(
+            f"{key}={json.dumps(value, separators=(',', ':'))}"
+            for key, value in (options | measurement).items()
+            if value != usual.get(key)
+        )
+        for seed in grid.seeds or matrix.seeds:
+            yield Run(matrix.name, cell, seed, variant or "default", reason)
+
+
+def _why_skipped(name: str, task: Task, regime_name: str) -> str | None:
+    regime = REGIMES[regime_name]
+    if task.unsupported:
+        return f"{task.name} is not supported: {task.unsupported}"
+    if obstacle := find_algorithm(name).why_impossible(task, regime):
+        return f"{name} {obstacle}"
+    if regime.ddpg_noise is not None and task.kind != "continuous":
+        return f"{regime_name} comes from DDPG, which needs continuous actions"
+    if _needs_expert(task, regime) and find_expert(task.name) is None:
+        advice = f"; train one with: offpath expert {task.name}" if task.kind == "continuous" else ""
+        return f"{regime_name} needs a trained expert, and {task.name} has none{advice}"
+    return None
+
+
+def _needs_expert(task: Task, regime: Regime) -> bool:
+    return regime.mixture.needs_expert if regime.mixture else regime.demonstrations > 0 and not task.built_in
+
+
+def _data_settings(grid: Grid, task: Task, regime_name: str) -> dict[str, Any]:
+    regime, behaviour = REGIMES[regime_name], None
+    expert = find_expert(task.name) if _needs_expert(task, regime) else None
+    weights = expert.record()["weights_sha256"] if expert else None
+    if regime.online:
+        return {"demonstrator": weights}
+    if regime.ddpg_noise is not None:
+        ddpg = ALGORITHMS["ddpg"]
+        options = ddpg.defaults(task) | {"exploration_noise": regime.ddpg_noise}
+        # A small dataset would otherwise hold little but the random start.
+        options["random_steps"] = min(options["random_steps"], grid.dataset_steps // 10)
+        options = ddpg.options(**options | grid.behaviour).model_dump()
+        behaviour = {"revision": ddpg.revision, "options": options}
+    recipe = DatasetRecipe(
+        task.name, task.time_limit, regime_name, grid.dataset_steps, grid.dataset_seed, weights, behaviour
     )
-    defaults |= {key: Grid.model_fields[key].default for key in scoring}
-    changed = [
-        f"{key}={json.dumps(value, separators=(',', ':'))}"
-        for key, value in (options | scoring).items()
-        if value != defaults[key]
-    ]
-    return [Run(matrix.name, cell, seed, " ".join(changed) or "default", reason) for seed in matrix.seeds]
+    return {"dataset": recipe}

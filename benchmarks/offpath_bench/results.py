@@ -24,13 +24,15 @@ RUN_COLUMNS = {
     "status": "string",
     **dict.fromkeys(["final_return", "score", "data_return"], "float64"),
     **dict.fromkeys(["updates", "env_steps"], "Int64"),
-    "seconds": "float64",
+    **dict.fromkeys(["threshold_iterations", "threshold_env_steps"], "Int64"),
+    **dict.fromkeys(["value_estimate", "true_value", "seconds"], "float64"),
     **dict.fromkeys(["device", "version", "reason"], "string"),
 }
 LEADERBOARD_COLUMNS = [
     *CONTEST,
     *["algorithm", "variant", "rank", "seeds", "diverged", "failed"],
     *["return_mean", "return_std", "score", "data_return", "updates"],
+    *["reached", "threshold_iterations", "threshold_env_steps", "value_estimate", "true_value"],
 ]
 
 
@@ -52,6 +54,11 @@ def leaderboard(runs: pd.DataFrame) -> pd.DataFrame:
         return_std=("final_return", "std"),
         score=("score", "mean"),
         data_return=("data_return", "first"),
+        reached=("threshold_iterations", "count"),
+        threshold_iterations=("threshold_iterations", "mean"),
+        threshold_env_steps=("threshold_env_steps", "mean"),
+        value_estimate=("value_estimate", "mean"),
+        true_value=("true_value", "mean"),
     )
     cells = cells.round(3)
     ranks = cells.groupby(CONTEST, dropna=False)["return_mean"].rank(ascending=False, method="min")

@@ -20,6 +20,10 @@ class Result:
     final_return: float | None = None
     updates_done: int | None = None
     env_steps: int | None = None
+    threshold_iterations: int | None = None
+    threshold_env_steps: int | None = None
+    value_estimate: float | None = None
+    true_value: float | None = None
     seconds: float | None = None
     device: str | None = None
     data_return: float | None = None
@@ -61,10 +65,10 @@ class RunFolder:
     def settings(self) -> dict[str, Any]:
         return read_json(self.path / "settings.json", FORMAT_VERSION)
 
-    def write_curve(self, points: list[dict[str, float]]) -> None:
+    def write_curve(self, points: list[dict[str, float]], name: str = "curve.csv") -> None:
         columns = list(dict.fromkeys(name for point in points for name in point))
         with (
-            replacing(self.path / "curve.csv") as scratch,
+            replacing(self.path / name) as scratch,
             scratch.open("w", newline="", encoding="utf-8") as file,
         ):
             writer = csv.DictWriter(file, columns, lineterminator="\n")

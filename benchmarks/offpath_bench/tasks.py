@@ -25,41 +25,61 @@ class References:
     source: str
 
 
+# The first two are Gymnasium's tasks, by their actions; the others are the PCL paper's.
+Kind = Literal["discrete", "continuous", "algorithmic", "tree"]
+
+
 @dataclass(frozen=True)
 class Task:
     name: str
-    actions: Literal["discrete", "continuous"]
+    kind: Kind
     time_limit: int
-    algorithmic: bool = False
+    # The mean return at which the task counts as solved.
+    threshold: float | None = None
     references: References | None = None
     unsupported: str | None = None
+    # Which tree, for a task that is drawn at random.
+    instance: int = 0
+
+    @property
+    def built_in(self) -> bool:
+        return self.kind in ("algorithmic", "tree")
 
 
-ALGORITHMIC_TASKS = {
-    "Copy": Task(
-        "Copy",
-        "discrete",
-        time_limit=69,
-        algorithmic=True,
-        references=References(
-            random=-0.25,
-            expert=31.0,
-            source="exact at level 30: guessing gets 0.25 symbols right before its mistake costs 0.5, "
-            "and the mean input has 31 symbols",
-        ),
-    ),
+def _algorithmic(name: str, base: int, time_limit: int, threshold: float, mean_target: float) -> Task:
+    references = References(
+        random=1 / (base - 1) - 0.5,
+        expert=mean_target,
+        source="derived for level 30: guessing gets 1 / (symbols - 1) right before its mistake costs 0.5, "
+        "and the solver earns the target's mean length",
+    )
+    return Task(name, "algorithmic", time_limit, threshold, references)
+
+
+BUILT_IN_TASKS = {
+    task.name: task
+    for task in (
+        Task("SyntheticTree", "tree", 20, 18, References(0, 20, "the mean and the best walk, by design")),
+        _algorithmic("Copy", 5, 69, 25, 31),
+        _algorithmic("DuplicatedInput", 5, 53, 9, 46 / 3),
+        _algorithmic("RepeatCopy", 5, 133, 75, 93),
+        _algorithmic("Reverse", 2, 69, 25, 31),
+        _algorithmic("ReversedAddition", 3, 69, 25, 31 + 1 / 2),
+        _algorithmic("ReversedAddition3", 3, 101, 25, 31 + 5 / 6),
+        _algorithmic("HardReversedAddition", 3, 69, 25, 31 + 1 / 2),
+    )
 }
 
 
 @cache
 def find_task(name: str) -> Task:
-    if name in ALGORITHMIC_TASKS:
-        return ALGORITHMIC_TASKS[name]
+    if name in BUILT_IN_TASKS:
+        return BUILT_IN_TASKS[name]
     # "module:Name-v0" is Gymnasium's spelling for a task that importing the module registers.
     if ":" not in name and name not in gym.registry:
         latest_first = sorted(gym.registry, reverse=True)
         versions = [known for known in latest_first if known.lower().startswith(f"{name.lower()}-v")]
-        raise UserError(unknown("task", name, versions[:1] or [*ALGORITHMIC_TASKS, *gym.registry]))
+        raise UserError(unknown("task", name, versions[:1] or [*BUILT_IN_TASKS, *gym.registry]))
     try:
         with warnings.catch_warnings(action="ignore"):
             env = _make_plain_env(name)
@@ -71,6 +91,7 @@ def find_task(name: str) -> Task:
             name,
             "discrete" if isinstance(env.action_space, Discrete) else "continuous",
             time_limit=env.spec.max_episode_steps or FALLBACK_TIME_LIMIT,
+            threshold=env.spec.reward_threshold,
             unsupported=_why_unsupported(env),
         )
 

@@ -12,7 +12,7 @@ from offpath_bench.files import replacing
 def save_weights(module: nn.Module, path: Path) -> None:
     arrays = {name: tensor.cpu().numpy() for name, tensor in module.state_dict().items()}
     with replacing(path) as scratch:
-        np.savez(scratch, **arrays)
+        np.savez_compressed(scratch, **arrays)
 
 
 def load_weights(module: nn.Module, path: Path) -> None:

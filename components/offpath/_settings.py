@@ -10,6 +10,7 @@ from torch import Tensor
 Rule = tuple[str, Callable[[Any], bool]]
 
 COUNT: Rule = ("a whole number of at least 1", lambda x: isinstance(x, Integral) and int(x) >= 1)
+WHOLE: Rule = ("a whole number of at least 0", lambda x: isinstance(x, Integral) and int(x) >= 0)
 FRACTION: Rule = ("between 0 and 1", lambda x: 0 <= x <= 1)
 NON_NEGATIVE: Rule = ("finite and at least 0", lambda x: 0 <= x < math.inf)
 POSITIVE: Rule = ("finite and above 0", lambda x: 0 < x < math.inf)

@@ -1,14 +1,22 @@
 """The real command, in real processes."""
 
 import os
+import runpy
+import shutil
 import signal
 import time
+from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
+from tensordict import TensorDict
 
+from offpath_bench import load_policy
+from offpath_bench.errors import UserError
 from tests.bench.support import AIM, DIES, RAISES, grid, write_matrix
 
+EXAMPLES = Path(__file__).parents[2] / "examples"
 RUN_COLUMNS = """run_id matrix task regime dataset algorithm variant seed status
 final_return score updates env_steps seconds device version"""
 BOARD_COLUMNS = """matrix task regime dataset algorithm variant
@@ -24,13 +32,13 @@ def test_a_matrix_runs_alike_on_any_number_of_workers_and_is_not_run_twice(offpa
     runs, board = pd.read_csv(out / "runs.csv"), pd.read_csv(out / "leaderboard.csv")
     assert set(RUN_COLUMNS.split()) <= set(runs) and set(BOARD_COLUMNS.split()) <= set(board)
     assert runs["status"].tolist() == ["ok"] * 4 + ["skipped"] * 2 + ["ok"] * 2
-    assert board.select_dtypes("number").columns.tolist() == [*BOARD_COLUMNS.split()[6:], "format_version"]
+    assert board.select_dtypes("number").columns.tolist() == board.columns.tolist()[6:]
     assert (
         str(out / "leaderboard.csv") in first.stdout
         and "[bold]../mine" in first.stdout
         and " left)" in first.stderr
     )
-    assert f"{board['return_mean'][0]:.1f}" in first.stdout and "needs discrete actions" in first.stdout
+    assert f"{board['return_mean'][0]:.1f}" in first.stdout and "cannot take continuous" in first.stdout
     assert len([each for each in (cache / "datasets").iterdir() if each.is_dir()]) == 1
 
     other = offpath(
@@ -45,6 +53,26 @@ def test_a_matrix_runs_alike_on_any_number_of_workers_and_is_not_run_twice(offpa
     assert (
         "0 to train on cpu, 6 finished already" in again.stdout and (out / "runs.csv").read_bytes() == before
     )
+
+
+def test_a_users_algorithm_runs_from_the_working_folder_and_again_once_it_is_edited(offpath, tmp_path):
+    module = Path(shutil.copy(EXAMPLES / "own_algorithm.py", tmp_path))
+    name, options = "own_algorithm:build", {"hidden": [16], "learning_rate": 0.02, "sharpness": [0, 10]}
+    settings = {"updates": 300, "dataset_steps": 1000, "evaluation_episodes": 30}
+    matrix = write_matrix(tmp_path / "m.toml", grid(name, AIM, "random", options, **settings))
+    finished = offpath("run", matrix, "--out", "out", "--device", "cpu", "--workers", 1, PYTHONSAFEPATH="1")
+    assert finished.returncode == 0, finished.stderr
+    best, worst = pd.read_csv(tmp_path / "out" / "leaderboard.csv").itertuples()
+    assert best.algorithm == name and "sharpness=10" in best.variant
+    assert best.return_mean > -0.15 and worst.return_mean < -0.4
+
+    folder = next((tmp_path / "out" / "runs").iterdir())
+    with pytest.raises(UserError, match="pass that function as `builder`"):
+        load_policy(folder)
+    policy = load_policy(folder, builder=runpy.run_path(module)["build"])
+    assert 0 <= policy(TensorDict(observation=torch.zeros(3)))["action"] <= 10
+    module.write_text(module.read_text().replace("torch.optim.Adam", "torch.optim.AdamW"))
+    assert "2 to train" in offpath("run", matrix, "--out", "out", "--device", "cpu", "--workers", 1).stdout
 
 
 def test_failures_are_recorded_and_tried_again_and_stop_nothing_else(offpath, tmp_path):

@@ -22,10 +22,13 @@ TINY = Recipe(
 )
 
 
-def test_the_bundled_hopper_scores_what_its_record_says_on_new_episodes():
-    task, files = find_task("Hopper-v5"), find_expert("Hopper-v5")
+@pytest.mark.parametrize(
+    ("name", "least"), [("Hopper-v5", 3000), ("Walker2d-v5", 3000), ("HalfCheetah-v5", 4000)]
+)
+def test_a_bundled_expert_scores_what_its_record_says_on_new_episodes(name, least):
+    task, files = find_task(name), find_expert(name)
     mean = greedy_returns(task, load_expert(task, files), 10, seed=12345).mean().item()
-    assert files.folder == BUNDLED and mean >= 3000
+    assert files.folder == BUNDLED and mean >= least
     assert mean == pytest.approx(files.record()["measured"]["return_mean"], rel=0.1)
 
 

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 
 from offpath_bench.errors import UserError
@@ -5,6 +7,7 @@ from offpath_bench.matrix import bundled_matrices, load_matrix
 from offpath_bench.plan import plan_runs
 from tests.bench.support import PIXELS, grid, planned
 
+USUAL = {"evaluations": 5, "evaluation_episodes": 10, "value_pairs": 20, "value_steps": 500}
 GOOD = """name = "mine"
 seeds = [0, 1]
 
@@ -46,10 +49,17 @@ hidden = [8, 8]
         ("updates = 10", "updates = 0", "should be greater than or equal to 1, got 0"),
         ("updates = 10", "", "grid 1, updates: is missing"),
         ("updates = 10", "updates = 1\ndataset_steps = 10_000_001", "less than or equal to 10000000"),
-        ("updates = 10", "updates = 1\nseeds = [1]", "'seeds' belongs at the top of the file"),
+        ("updates = 10", "updates = 1\nname = 'a'", "'name' belongs at the top of the file"),
         ("[8, 8]", "[8, 8]\ndataset_steps = 5", "'dataset_steps' belongs directly under a [[grid]] line"),
         ("[8, 8]", "[8, 0]", "grid 1, options.bcq.hidden, item 2: should be greater than or equal to 1"),
         ("[8, 8]", "[8]\ngamma = nan", "options.bcq.gamma: should be a finite number"),
+        ("[8, 8]", "[8]\ngamma = [0.9, 2]", "options.bcq.gamma: should be less than or equal to 1, got 2"),
+        ("[8, 8]", "[[8], 8]", "options.bcq.hidden: should be a valid list, got 8"),
+        ("[8, 8]", "[8]\ngamma = []", "options.bcq.gamma: should be a valid number, got []"),
+        ("[8, 8]", "[8]\n[grid.behaviour]\nhiden = [8]", "behaviour.hiden: unknown key 'hiden'; the nearest"),
+        ('"bc"]', '"nowhere:build"]', "cannot load the builder 'nowhere:build': ModuleNotFoundError"),
+        ('"bc"]', '"json:build"]', "module 'json' has no attribute 'build'"),
+        ('"bc"]', '"json:__name__"]', "is a str, not a function"),
         ('["random"]', '"random"', "grid 1, regimes: should be a valid list, got 'random'"),
         ("[0, 1]", "[]", "seeds: is empty"),
         ("[0, 1]", "[1, 1]", "seeds: 1 is listed twice"),
@@ -90,11 +100,16 @@ def test_bundled_matrices_skip_nothing(name):
 @pytest.mark.parametrize(
     ("algorithm", "task", "regime", "reason"),
     [
-        ("bcq", "CartPole-v1", "random", "bcq needs continuous actions"),
-        ("unified_pcl", "Pendulum-v1", "online", "unified_pcl needs discrete actions"),
+        ("bcq", "CartPole-v1", "random", "bcq cannot take discrete actions"),
+        ("unified_pcl", "Pendulum-v1", "online", "unified_pcl cannot take continuous actions"),
         ("bc", "Pendulum-v1", "online", "needs a dataset"),
         ("bc", "Copy", "random", "has no memory"),
         ("bcq", "Pendulum-v1", "imitation", "train one with: offpath expert Pendulum-v1"),
+        ("a2c", "Copy", "online_demos", "keeps no replay of whole episodes"),
+        ("dqn", "Hopper-v5", "online_demos", "keeps no replay of whole episodes"),
+        ("a2c", "Copy", "random", "needs to collect its own data"),
+        ("pcl", "Pendulum-v1", "online_demos", "offpath expert Pendulum-v1"),
+        ("bc", "CartPole-v1", "final_buffer", "comes from DDPG, which needs continuous actions"),
         ("bc", PIXELS, "random", "neither vectors nor discrete"),
     ],
 )
@@ -124,13 +139,48 @@ def test_an_id_depends_on_the_resolved_settings_and_on_nothing_else():
 
 
 def test_a_run_that_two_grids_name_is_planned_once_and_variants_name_the_changes():
-    defaults = {"evaluations": 5, "evaluation_episodes": 10}
     runs = planned(
-        *(grid("bc", "Pendulum-v1", "random", each, **defaults) for each in ({}, {}, {"hidden": [4, 4]}))
+        *(grid("bc", "Pendulum-v1", "random", each, **USUAL) for each in ({}, {}, {"hidden": [4, 4]}))
     )
     assert [run.variant for run in runs] == ["default", "hidden=[4,4]"]
+
+
+def test_lists_of_variants_are_crossed_and_each_is_the_run_that_it_would_be_alone():
+    sweep = {"hidden": [[4], [4, 4]], "max_perturbation": [0, 0.05], "gamma": 0.5}
+    runs = planned(grid("bcq", "Pendulum-v1", "random", sweep, **USUAL))
+    assert [run.variant for run in runs] == [
+        "hidden=[4] gamma=0.5 max_perturbation=0.0",
+        "hidden=[4] gamma=0.5",
+        "hidden=[4,4] gamma=0.5 max_perturbation=0.0",
+        "hidden=[4,4] gamma=0.5",
+    ]
+    assert (
+        runs[-1].id
+        == planned(grid("bcq", "Pendulum-v1", "random", {"hidden": [4, 4], "gamma": 0.5}, **USUAL))[0].id
+    )
+
+
+def test_the_papers_matrices_hold_the_papers_grids():
+    bcq, pcl = (plan_runs(load_matrix(name)) for name in ("paper_bcq", "paper_pcl"))
+    main = [run for run in bcq if run.cell.options.get("max_perturbation", 0.05) == 0.05]
+    assert (len(main), sum(run.cell.updates for run in main)) == (300, 195_000_000)
+    assert len(bcq) - len(main) == 4 * 3 * 5
+    counts = Counter((run.cell.task, run.cell.regime, run.cell.algorithm) for run in pcl)
+    assert len(counts) == 8 * 4 + 4
+    assert counts["SyntheticTree", "online", "pcl"] == 3 * 3 * 8 * 10
+    assert counts["Reverse", "online_demos", "pcl"] == 2 * 2 * 2 * 6 * 5
 
 
 def test_too_many_runs_are_refused():
     with pytest.raises(UserError, match="the limit is 100,000"):
         planned(*[grid("bc", "Pendulum-v1", "random")] * 101, seeds=range(1000))
+    values = [each / 100 for each in range(1, 100)]
+    with pytest.raises(UserError, match="has 96,059,601 runs"):
+        planned(
+            grid(
+                "bcq",
+                "Pendulum-v1",
+                "random",
+                dict.fromkeys(["gamma", "epsilon", "latent_clip", "target_rate"], values),
+            )
+        )

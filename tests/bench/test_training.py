@@ -3,42 +3,12 @@ import json
 import pandas as pd
 import pytest
 import torch
-from tensordict import TensorDict
 
 from offpath_bench import load_policy
-from offpath_bench.algorithms.registry import ALGORITHMS
-from offpath_bench.episodes import greedy_returns
 from offpath_bench.errors import UserError
-from offpath_bench.seeding import stream_seed
 from offpath_bench.tasks import find_task
 from offpath_bench.training.health import runaway_value
-from offpath_bench.training.policy import build
-from offpath_bench.training.sources import CollectedEpisodes, CollectedSteps
-from tests.bench.support import AIM, SMALL, grid, planned, trained
-
-CELLS = [
-    (run.cell.algorithm, run.cell.task, run.cell.regime)
-    for run in planned(grid(" ".join(ALGORITHMS), f"{AIM} FrozenLake-v1 Copy", "online random"))
-    if not run.skip_reason
-]
-CPU = torch.device("cpu")
-
-
-def small(algorithm):
-    return SMALL | ({"random_steps": 15} if algorithm in ("bcq", "ddpg") else {})
-
-
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize(("algorithm", "task", "regime"), CELLS)
-def test_every_cell_trains_and_its_saved_policy_earns_its_score(tmp_path, algorithm, task, regime, device):
-    folder = trained(tmp_path, grid(algorithm, task, regime, small(algorithm)), device=device)
-    result, curve = folder.result(), pd.read_csv(folder.path / "curve.csv")
-    assert (result.status, result.device, curve["updates"].tolist()) == ("ok", device, [10, 20])
-    assert (result.env_steps > 0) == (regime == "online") == (result.data_sha256 is None)
-    assert folder.settings()["options"].keys() == ALGORITHMS[algorithm].options.model_fields.keys()
-    policy = load_policy(folder.path, device=device)
-    returns = greedy_returns(find_task(task), policy, 3, stream_seed(0, "evaluation"), torch.device(device))
-    assert returns.mean().item() == result.final_return == pytest.approx(curve["return_mean"].iloc[-1])
+from tests.bench.support import AIM, LAKE, grid, learner_of, small, trained
 
 
 @pytest.mark.parametrize(
@@ -54,6 +24,12 @@ def test_every_cell_trains_and_its_saved_policy_earns_its_score(tmp_path, algori
         ),
         ("pcl", "online", 200, {"batch_size": 8}),
         ("pcl", "random", 400, {"path_length": 1}),
+        ("trust_pcl", "online", 300, {"kl_budget": 0.1, "path_length": 5, "batch_size": 16}),
+        ("a2c", "online", 150, {"batch_size": 16}),
+        ("dqn", "random", 400, {}),
+        ("dqn", "online", 500, {"random_steps": 300, "priority_alpha": 0.5, "double": True}),
+        ("td3_bc", "random", 600, {"alpha": 20.0, "batch_size": 64}),
+        ("iql", "random", 400, {"inverse_temperature": 0.1, "target_rate": 0.1, "batch_size": 64}),
     ],
 )
 def test_it_learns_to_aim(tmp_path, algorithm, regime, updates, options):
@@ -63,10 +39,11 @@ def test_it_learns_to_aim(tmp_path, algorithm, regime, updates, options):
     assert trained(tmp_path, grid(algorithm, AIM, regime, options, **settings)).result().final_return > -0.15
 
 
-def test_cloning_an_expert_beats_cloning_noise(tmp_path):
+@pytest.mark.parametrize("algorithm", ["bc", "vae_bc"])
+def test_cloning_an_expert_beats_cloning_noise(tmp_path, algorithm):
     settings = {"updates": 600, "dataset_steps": 2000, "evaluations": 1}
     noise, expert = (
-        trained(tmp_path, grid("bc", "Hopper-v5", regime, {"hidden": [64, 64]}, **settings))
+        trained(tmp_path, grid(algorithm, "Hopper-v5", regime, {"hidden": [64, 64]}, **settings))
         .result()
         .final_return
         for regime in ("random", "imitation")
@@ -77,12 +54,28 @@ def test_cloning_an_expert_beats_cloning_noise(tmp_path):
 def test_an_lstm_policy_learns_copy(tmp_path):
     options = {"hidden": [64], "batch_size": 100}
     folder = trained(tmp_path, grid("pcl", "Copy", "online", options, updates=300, evaluation_episodes=100))
-    assert folder.result().final_return >= 25
+    result, curve = folder.result(), pd.read_csv(folder.path / "curve.csv")
+    assert result.final_return >= 25 and curve["level"].is_monotonic_increasing and curve["level"].max() > 10
+    first = curve[curve["return_mean"] >= 25].iloc[0]
+    assert (result.threshold_iterations, result.threshold_env_steps) == (
+        first["updates"] / 2,
+        first["env_steps"],
+    )
+
+
+@pytest.mark.parametrize("algorithm", ["dqn", "discrete_bcq"])
+def test_q_learning_crosses_the_lake_from_random_walks(tmp_path, algorithm):
+    options = {"hidden": [32], "learning_rate": 0.01, "gamma": 0.9, "target_rate": 0.1}
+    options |= {"target_period": 1} if algorithm == "dqn" else {"threshold": 0.1}
+    result = trained(
+        tmp_path, grid(algorithm, LAKE, "random", options, updates=500, dataset_steps=4000)
+    ).result()
+    assert result.final_return == 1 and result.data_return < 0.1
 
 
 @pytest.mark.parametrize(
     ("algorithm", "task", "regime"),
-    [("bcq", AIM, "random"), ("bcq", AIM, "online"), ("pcl", "Copy", "online")],
+    [("bcq", "Pendulum-v1", "random"), ("bcq", "Pendulum-v1", "online"), ("pcl", "Copy", "online")],
 )
 def test_the_seed_alone_decides_and_not_how_often_it_is_evaluated(tmp_path, algorithm, task, regime):
     def weights(seed, evaluations):
@@ -94,17 +87,20 @@ def test_the_seed_alone_decides_and_not_how_often_it_is_evaluated(tmp_path, algo
     assert torch.equal(weights(0, 1), weights(0, 7)) and not torch.equal(weights(0, 1), weights(1, 1))
 
 
-@pytest.mark.parametrize(("algorithm", "source"), [("ddpg", CollectedSteps), ("pcl", CollectedEpisodes)])
-def test_online_data_keeps_the_real_last_observation_of_a_time_limit(algorithm, source):
-    (run,) = planned(grid(algorithm, AIM, "online", small(algorithm) | {"batch_size": 60}))
-    agent, _ = build(algorithm, find_task(AIM), run.cell.options, CPU)
-    batch = next(source(run, find_task(AIM), agent, CPU).batches())
+@pytest.mark.parametrize("algorithm", ["ddpg", "pcl"])
+def test_online_data_keeps_the_real_last_observation_of_a_time_limit(algorithm):
+    batch = next(
+        learner_of(grid(algorithm, AIM, "online", small(algorithm) | {"batch_size": 60})).source.batches()
+    )
     clock, next_clock = (5 * rows["observation"][:, 1] for rows in (batch, batch["next"]))
     assert torch.allclose(next_clock, clock + 1) and not batch["next", "terminated"].any()
     assert torch.equal(batch["next", "done"][:, 0], next_clock > 4.5) and batch["next", "done"].any()
 
 
-@pytest.mark.parametrize(("algorithm", "regime"), [("bcq", "random"), ("ddpg", "online"), ("pcl", "online")])
+@pytest.mark.parametrize(
+    ("algorithm", "regime"),
+    [("bcq", "random"), ("ddpg", "online"), ("pcl", "online"), ("trust_pcl", "online")],
+)
 def test_a_run_that_blows_up_is_scored_on_its_last_finite_policy(tmp_path, algorithm, regime):
     folder = trained(
         tmp_path, grid(algorithm, AIM, regime, small(algorithm) | {"learning_rate": 1e30}, updates=150)
@@ -116,7 +112,7 @@ def test_a_run_that_blows_up_is_scored_on_its_last_finite_policy(tmp_path, algor
 
 def test_values_far_past_any_return_are_divergence():
     def verdict(value):
-        return runaway_value(TensorDict(pred_value=value), find_task(AIM), {"gamma": 0.99}, max_reward=4.0)
+        return runaway_value(value, find_task(AIM), {"gamma": 0.99}, max_reward=4.0)
 
     assert verdict(3900.0) is None and "no discounted return can pass 400" in verdict(-4100.0)
 

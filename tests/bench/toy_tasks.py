@@ -45,3 +45,6 @@ for name, fault in {"Aim": None, "Raises": "raises", "Dies": "dies"}.items():
         gym.register(f"{name}-v0", Aim, max_episode_steps=5, kwargs={"fault": fault})
 if "Pixels-v0" not in gym.registry:
     gym.register("Pixels-v0", Pixels)
+    gym.register(
+        "Lake-v0", gym.spec("FrozenLake-v1").entry_point, max_episode_steps=30, kwargs={"is_slippery": False}
+    )

@@ -1,13 +1,15 @@
 """What a builder is given, and what it returns."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar
+from typing import Generic, Literal, TypeVar
 
 import torch
+from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
+from torch import Tensor, nn
 from torchrl.data import Composite, TensorSpec
-from torchrl.objectives import LossModule, TargetNetUpdater
+from torchrl.objectives import TargetNetUpdater
 
 from offpath_bench.algorithms.options import Options
 
@@ -22,20 +24,30 @@ class Context(Generic[OptionsT]):
     action_spec: TensorSpec
     options: OptionsT
     device: torch.device
-    partially_observed: bool
+    # What the task needs: the algorithmic ones hide their state, and the tree has two million.
+    network: Literal["mlp", "lstm", "table"]
+    updates: int
+    # The gap between the dataset's best and worst episode, if all of it may be seen from the start.
+    return_range: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Agent:
-    loss: LossModule
+    # From a batch to a tensordict. The entries whose names start with "loss" are summed and minimised.
+    loss: nn.Module
+    # Writes "action" from the live weights. Its `state_dict` is what a run saves.
     policy: TensorDictModuleBase
     optimizer: torch.optim.Optimizer
     target_updater: TargetNetUpdater | None = None
     samples: Literal["transitions", "paths"] = "transitions"
+    # Q of each row's observation and action, which is set beside the true return.
+    critic: Callable[[TensorDictBase], Tensor] | None = None
     # A factor on the sum of the loss terms.
     loss_scale: float = 1.0
     max_grad_norm: float | None = None
-
-
-def adam(parameters: Iterable[Any], learning_rate: float, **settings: Any) -> torch.optim.Adam:
-    return torch.optim.Adam(parameters, lr=learning_rate, fused=True, **settings)
+    scheduler: torch.optim.lr_scheduler.LRScheduler | None = None
+    # "loss_actor" counts, and the targets move, once in so many updates.
+    actor_period: int = 1
+    target_period: int = 1
+    # Is told the returns and lengths of the episodes that have ended online, before each iteration's updates.
+    on_episodes: Callable[[list[float], list[int]], object] | None = None

@@ -1,23 +1,40 @@
-"""Behaviour cloning."""
+"""Behaviour cloning, by regression and with a VAE."""
 
 from collections.abc import Sequence
 from functools import partial
 
 import torch
-from tensordict import TensorDictParams
+from tensordict import TensorDict, TensorDictBase, TensorDictParams
 from tensordict.nn import TensorDictModule, TensorDictSequential
 from torch import nn
 from torchrl.objectives import BCLoss
 
+from offpath import ConditionalVAE
+from offpath.functional import gaussian_kl
 from offpath.modules.layers import ActionRange, FeatureMLP
+from offpath.modules.networks import action_vae
 from offpath.modules.specs import Spaces, action_bounds, is_discrete, read_specs
-from offpath_bench.algorithms.agent import Agent, Context, adam
-from offpath_bench.algorithms.options import Options
+from offpath_bench.algorithms.agent import Agent, Context
+from offpath_bench.algorithms.options import Options, VAEOptions
+from offpath_bench.algorithms.parts import adam
 
 
 class CloningLoss(BCLoss):
     # TorchRL 0.15 warns about its own missing annotation.
     target_actor_network_params: TensorDictParams
+
+
+class VAELoss(nn.Module):
+    """BCQ's `loss_vae` alone."""
+
+    def __init__(self, vae: ConditionalVAE, actions: ActionRange) -> None:
+        super().__init__()
+        self.vae, self.actions = vae, actions
+
+    def forward(self, batch: TensorDictBase) -> TensorDictBase:
+        decoded, loc, scale = self.vae.reconstruct(batch.select(*self.vae.in_keys), batch["action"])
+        error = ((decoded - batch["action"]) / self.actions.radius).square().mean()
+        return TensorDict(loss_vae=error + gaussian_kl(loc, scale).mean() / 2)
 
 
 def build(context: Context[Options]) -> Agent:
@@ -36,6 +53,13 @@ def build(context: Context[Options]) -> Agent:
     policy.to(context.device)
     loss.to(context.device)
     return Agent(loss=loss, policy=policy, optimizer=adam(loss.parameters(), context.options.learning_rate))
+
+
+def build_vae(context: Context[VAEOptions]) -> Agent:
+    options, spaces = context.options, read_specs(context.observation_spec, context.action_spec)
+    vae = action_vae(spaces, options.hidden, None, options.latent_clip)
+    loss = VAELoss(vae, ActionRange(*action_bounds(spaces.action_spec))).to(context.device)
+    return Agent(loss=loss, policy=vae, optimizer=adam(loss.parameters(), options.learning_rate))
 
 
 def deterministic_actor(spaces: Spaces, hidden: Sequence[int]) -> TensorDictModule:

@@ -1,10 +1,9 @@
-"""BCQ."""
+"""BCQ, for continuous and for discrete actions."""
 
-from torchrl.objectives import SoftUpdate
-
-from offpath import BCQLoss
-from offpath_bench.algorithms.agent import Agent, Context, adam
-from offpath_bench.algorithms.options import BCQOptions
+from offpath import BCQLoss, DiscreteBCQLoss
+from offpath_bench.algorithms.agent import Agent, Context
+from offpath_bench.algorithms.options import BCQOptions, DiscreteBCQOptions
+from offpath_bench.algorithms.parts import adam, chosen, first_critic, target_updater
 
 
 def build(context: Context[BCQOptions]) -> Agent:
@@ -27,5 +26,21 @@ def build(context: Context[BCQOptions]) -> Agent:
         loss=loss,
         policy=loss.policy(),
         optimizer=adam(loss.parameters(), options.learning_rate),
-        target_updater=SoftUpdate(loss, tau=options.target_rate),
+        target_updater=target_updater(loss, options.target_rate),
+        critic=first_critic(loss),
+    )
+
+
+def build_discrete(context: Context[DiscreteBCQOptions]) -> Agent:
+    options = context.options
+    loss = DiscreteBCQLoss.from_specs(
+        context.observation_spec, context.action_spec, hidden=options.hidden, threshold=options.threshold
+    )
+    loss.make_value_estimator(gamma=options.gamma).to(context.device)
+    return Agent(
+        loss=loss,
+        policy=loss.policy(),
+        optimizer=adam(loss.parameters(), options.learning_rate),
+        target_updater=target_updater(loss, options.target_rate),
+        critic=lambda rows: chosen(loss.qvalue_network(rows)["action_value"], rows["action"]),
     )

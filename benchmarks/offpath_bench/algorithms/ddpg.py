@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 from torchrl.modules import MLP, ValueOperator
-from torchrl.objectives import DDPGLoss, SoftUpdate
+from torchrl.objectives import DDPGLoss
 
 from offpath.modules.layers import ActionRange, FeatureMLP
 from offpath.modules.specs import Spaces, action_bounds, read_specs
-from offpath_bench.algorithms.agent import Agent, Context, adam
+from offpath_bench.algorithms.agent import Agent, Context
 from offpath_bench.algorithms.bc import deterministic_actor
 from offpath_bench.algorithms.options import DDPGOptions
+from offpath_bench.algorithms.parts import adam, target_updater
 
 
 class Critic(nn.Module):
@@ -46,5 +47,6 @@ def build(context: Context[DDPGOptions]) -> Agent:
         loss=loss,
         policy=actor,
         optimizer=adam(groups, options.learning_rate),
-        target_updater=SoftUpdate(loss, tau=options.target_rate),
+        target_updater=target_updater(loss, options.target_rate),
+        critic=lambda rows: critic(rows)["state_action_value"].squeeze(-1),
     )

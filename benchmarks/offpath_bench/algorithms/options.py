@@ -2,17 +2,19 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
+Rate = Annotated[float, Field(gt=0, le=1)]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
+PathLength = Annotated[int, Field(ge=1, le=1000)]
 Layers = Annotated[list[Annotated[int, Field(ge=1, le=8192)]], Field(min_length=1, max_length=16)]
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False, defer_build=True)
 
 
 class Options(Settings):
@@ -22,12 +24,23 @@ class Options(Settings):
     standardize_observations: bool = True
 
 
+class VAEOptions(Options):
+    hidden: Layers = [750, 750]
+    latent_clip: NonNegative = 0.5
+
+
 class ValueOptions(Options):
     gamma: Fraction = 0.99
 
 
-class QLearningOptions(ValueOptions):
-    target_rate: Annotated[float, Field(gt=0, le=1)] = 0.005
+class TargetOptions(ValueOptions):
+    target_rate: Rate = 0.005
+
+
+class QLearningOptions(TargetOptions):
+    """These also say how the algorithm explores when it is online."""
+
+    epsilon: Fraction = 0.0
     exploration_noise: NonNegative = 0.1
     random_steps: Annotated[int, Field(ge=0, le=1_000_000)] = 1000
 
@@ -41,20 +54,61 @@ class BCQOptions(QLearningOptions):
     latent_clip: NonNegative = 0.5
 
 
+class DiscreteBCQOptions(QLearningOptions):
+    hidden: Layers = [256, 256]
+    learning_rate: Positive = 3e-4
+    batch_size: Count = 64
+    epsilon: Fraction = 0.1
+    threshold: Annotated[float, Field(ge=0, lt=1)] = 0.3
+
+
 class DDPGOptions(QLearningOptions):
     actor_learning_rate: Positive = 1e-4
     critic_weight_decay: NonNegative = 1e-2
 
 
-class PCLOptions(ValueOptions):
+class DQNOptions(QLearningOptions):
+    """The defaults are the BCQ paper's, for continuous actions."""
+
+    bins: Annotated[int, Field(ge=2, le=1000)] = 10
+    double: bool = False
+    target_period: Count = 1
+    priority_alpha: Fraction = 0.0
+    priority_beta: Fraction = 0.4
+    replay_episodes: Count = 5000
+    max_grad_norm: Positive | None = None
+
+
+class TD3BCOptions(TargetOptions):
+    hidden: Layers = [256, 256]
+    learning_rate: Positive = 3e-4
+    batch_size: Count = 256
+    alpha: NonNegative = 2.5
+    policy_noise: NonNegative = 0.2
+    noise_clip: NonNegative = 0.5
+    policy_delay: Count = 2
+
+
+class IQLOptions(TargetOptions):
+    hidden: Layers = [256, 256]
+    learning_rate: Positive = 3e-4
+    batch_size: Count = 256
+    expectile: Fraction = 0.7
+    inverse_temperature: NonNegative = 3.0
+
+
+class PathOptions(ValueOptions):
     hidden: Layers = [64, 64]
     learning_rate: Positive = 5e-3
     batch_size: Count = 8
     temperature: NonNegative = 0.025
-    path_length: Annotated[int, Field(ge=1, le=1000)] = 10
+    path_length: PathLength = 10
     critic_coeff: NonNegative = 1.0
+    max_grad_norm: Positive | None = 10.0
+
+
+class PCLOptions(PathOptions):
     front_padding: bool = False
-    max_grad_norm: Positive = 10.0
     replay_episodes: Count = 5000
     replay_alpha: NonNegative = 0.5
 
@@ -63,11 +117,26 @@ class UnifiedPCLOptions(PCLOptions):
     temperature: Positive = 0.025
 
 
-# The one setting that the PCL authors published for these tasks.
-ALGORITHMIC_PCL = {
-    "hidden": [128],
-    "learning_rate": 0.01,
-    "batch_size": 400,
-    "gamma": 0.9,
-    "front_padding": True,
-}
+class TrustPCLOptions(PathOptions):
+    hidden: Layers = [256, 256]
+    learning_rate: Positive = 1e-4
+    batch_size: Count = 64
+    gamma: Fraction = 0.995
+    temperature: NonNegative = 0.0
+    max_grad_norm: Positive | None = 40.0
+    target_rate: Rate = 0.01
+    kl_budget: Positive = 0.001
+    clip_residual: Positive = 1.0
+    replay_segments: Count = 5000
+    replay_alpha: NonNegative = 0.001
+
+
+class UserOptions(QLearningOptions):
+    """What the harness reads itself. Any other option is passed on to the builder as it is."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, JsonValue] = Field(init=False)
+
+    path_length: PathLength = 10
+    replay_episodes: Count = 5000
+    replay_alpha: NonNegative = 0.5

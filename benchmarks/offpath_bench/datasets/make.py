@@ -3,8 +3,9 @@
 import shutil
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from statistics import fmean
+from typing import Any
 
 import torch
 from filelock import FileLock
@@ -14,16 +15,23 @@ from offpath_bench.behaviour import BehaviourPolicy
 from offpath_bench.datasets.recipe import DatasetRecipe
 from offpath_bench.datasets.store import is_intact, write_dataset
 from offpath_bench.envs import task_specs
-from offpath_bench.episodes import play
-from offpath_bench.errors import UserError
-from offpath_bench.experts.catalog import find_expert
-from offpath_bench.experts.network import load_expert
+from offpath_bench.episodes import CPU, episode_lengths, episode_sums, play
+from offpath_bench.experts.network import planned_expert
+from offpath_bench.plan import Cell, Run
 from offpath_bench.regimes import REGIMES
 from offpath_bench.seeding import stream_seed
-from offpath_bench.tasks import find_task
+from offpath_bench.tasks import Task, find_task
+from offpath_bench.training.collected_steps import CollectedSteps
+from offpath_bench.training.learner import Learner
 from offpath_bench.versions import versions
 
 WAVE = 16
+# The BCQ paper's interval between evaluations, which holds up to its million steps.
+EVALUATION_STEPS = 5000
+MAX_EVALUATIONS = 200
+
+# The episodes, and what the dataset's record says of them.
+Collected = tuple[list[TensorDictBase], dict[str, Any]]
 
 
 def ensure_dataset(recipe: DatasetRecipe, report: Callable[[float], None]) -> None:
@@ -33,17 +41,21 @@ def ensure_dataset(recipe: DatasetRecipe, report: Callable[[float], None]) -> No
     with FileLock(folder.with_name(f".{folder.name}.lock")):
         if is_intact(folder):
             return
-        episodes, mean_return = _collect(recipe, report)
+        task = replace(find_task(recipe.task), instance=recipe.seed)
+        episodes, facts = (_collect if recipe.behaviour is None else _train_ddpg)(recipe, task, report)
         # The record is written last, so a folder that a kill leaves behind is not intact.
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
-        record = {"recipe": asdict(recipe), "mean_return": mean_return, "versions": versions()}
-        write_dataset(folder, recipe.name, find_task(recipe.task), episodes, record)
+        record = {"recipe": asdict(recipe), **facts, "versions": versions()}
+        write_dataset(folder, recipe.name, task, episodes, record)
 
 
-def _collect(recipe: DatasetRecipe, report: Callable[[float], None]) -> tuple[list[TensorDictBase], float]:
+def _collect(recipe: DatasetRecipe, task: Task, report: Callable[[float], None]) -> Collected:
     """Exactly `recipe.steps` steps, and the mean return of their episodes, the last one taken whole."""
-    task, policy = find_task(recipe.task), _behaviour(recipe)
+    mixture = REGIMES[recipe.regime].mixture
+    assert mixture is not None
+    expert = planned_expert(task, recipe.expert_sha256) if recipe.expert_sha256 else None
+    policy = BehaviourPolicy(task_specs(task)[1], mixture, expert)
     torch.manual_seed(stream_seed(recipe.seed, "dataset noise"))
     episodes, returns, missing = [], [], recipe.steps
     with closing(play(task, policy, stream_seed(recipe.seed, "dataset env"), WAVE)) as stream:
@@ -57,16 +69,35 @@ def _collect(recipe: DatasetRecipe, report: Callable[[float], None]) -> tuple[li
             episodes.append(episode)
             missing -= len(episode)
             report(1 - missing / recipe.steps)
-    return episodes, fmean(returns)
+    return episodes, {"mean_return": fmean(returns)}
 
 
-def _behaviour(recipe: DatasetRecipe) -> BehaviourPolicy:
-    task, mixture = find_task(recipe.task), REGIMES[recipe.regime].mixture
-    assert mixture is not None
-    expert = None
-    if mixture.needs_expert:
-        files = find_expert(task.name)
-        if files is None or files.record()["weights_sha256"] != recipe.expert_sha256:
-            raise UserError(f"the expert for {task.name} has changed since this command started")
-        expert = load_expert(task, files)
-    return BehaviourPolicy(task_specs(task)[1], mixture, expert)
+def _train_ddpg(recipe: DatasetRecipe, task: Task, report: Callable[[float], None]) -> Collected:
+    """The steps of a DDPG agent's training, in their order, and its learning curve."""
+    assert recipe.behaviour is not None
+    cell = Cell(
+        algorithm="ddpg",
+        task=task.name,
+        time_limit=task.time_limit,
+        regime="online",
+        updates=max(recipe.steps - recipe.behaviour["options"]["random_steps"], 1),
+        evaluations=min(-(-recipe.steps // EVALUATION_STEPS), MAX_EVALUATIONS),
+        evaluation_episodes=10,
+        value_pairs=20,
+        value_steps=500,
+        **recipe.behaviour,
+    )
+    learner = Learner(Run(recipe.name, cell, stream_seed(recipe.seed, "behaviour"), "default"), CPU)
+    curve = list(learner.learn(report))
+    assert isinstance(learner.source, CollectedSteps)
+    if len(learner.source.buffer) < recipe.steps:
+        raise FloatingPointError(f"the DDPG agent that collects the data diverged: {learner.problem}")
+    steps = learner.source.buffer[: recipe.steps]
+    ending = steps["next"]
+    cut_off = not ending["done"][-1]
+    ending["truncated"][-1] |= cut_off
+    ending["done"][-1] = True
+    episodes = steps.split(episode_lengths(steps).tolist())
+    returns = episode_sums(steps, ending["reward"]).tolist()
+    whole = returns[:-1] if cut_off and len(returns) > 1 else returns
+    return list(episodes), {"mean_return": fmean(whole), "behaviour_curve": curve}

@@ -1,7 +1,8 @@
 """All that determines a dataset, known before any data exists. Loads without torch."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from offpath_bench.files import cache_folder, digest, slug
 
@@ -17,6 +18,8 @@ class DatasetRecipe:
     steps: int
     seed: int
     expert_sha256: str | None
+    # The options and the revision of the DDPG agent, where one collects the data.
+    behaviour: dict[str, Any] | None = field(default=None, hash=False)
     revision: int = REVISION
 
     @property

@@ -16,6 +16,7 @@ from tensordict import TensorDict, TensorDictBase
 from offpath_bench.envs import float32_observations, task_specs
 from offpath_bench.episodes import as_steps
 from offpath_bench.files import checksum, require_format
+from offpath_bench.simulator import STATE_KEY
 from offpath_bench.tasks import Task, make_gym_env
 
 FORMAT_VERSION = 1
@@ -23,7 +24,7 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Dataset:
-    # Every episode's steps, one after the other.
+    # Every episode's steps, one after the other, with the simulator's state before each if it has one.
     steps: TensorDictBase
     # The recipe, the data's checksum and mean return, and the versions that made it.
     record: dict[str, Any]
@@ -56,11 +57,12 @@ def read_dataset(folder: Path) -> Dataset:
     for episode in dataset.iterate_episodes():
         seen: Any = episode.observations
         observations = TensorDict(seen if isinstance(seen, dict) else {"observation": seen}, len(episode) + 1)
-        episodes.append(
-            as_steps(
-                observations, episode.actions, episode.rewards, episode.terminations, episode.truncations
-            )
+        steps = as_steps(
+            observations, episode.actions, episode.rewards, episode.terminations, episode.truncations
         )
+        if STATE_KEY in (episode.infos or {}):
+            steps[STATE_KEY] = episode.infos[STATE_KEY][:-1]
+        episodes.append(steps)
     return Dataset(torch.cat(episodes), dataset.storage.metadata["offpath"])
 
 
@@ -69,7 +71,7 @@ def _data_file(folder: Path) -> Path:
 
 
 def _spaces(task: Task) -> dict[str, Any]:
-    if task.algorithmic:
+    if task.built_in:
         observations, actions = task_specs(task)
         seen = gym.spaces.Dict({key: gym.spaces.Discrete(spec.space.n) for key, spec in observations.items()})
         return {"observation_space": seen, "action_space": gym.spaces.Discrete(actions.space.n)}
@@ -97,4 +99,5 @@ def _as_buffer(episode: TensorDictBase, space: gym.Space[Any]) -> EpisodeBuffer:
         rewards=outcome("reward"),
         terminations=outcome("terminated"),
         truncations=outcome("truncated"),
+        infos={STATE_KEY: observed(STATE_KEY)} if STATE_KEY in episode else None,
     )

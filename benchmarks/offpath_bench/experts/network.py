@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from offpath_bench.envs import task_specs
 from offpath_bench.errors import UserError
-from offpath_bench.experts.catalog import ExpertFiles
+from offpath_bench.experts.catalog import ExpertFiles, find_expert
 from offpath_bench.files import checksum
 from offpath_bench.tasks import Task
 from offpath_bench.weights import load_weights
@@ -62,3 +62,11 @@ def load_expert(task: Task, files: ExpertFiles) -> TensorDictModule:
     network = ExpertNetwork(task, record["recipe"]["hidden"])
     load_weights(network, files.weights_path)
     return network.policy()
+
+
+def planned_expert(task: Task, sha256: str) -> TensorDictModule:
+    """The task's expert, which must be the one that a run's id names."""
+    files = find_expert(task.name)
+    if files is None or files.record()["weights_sha256"] != sha256:
+        raise UserError(f"the expert for {task.name} has changed since this command started")
+    return load_expert(task, files)

@@ -45,13 +45,9 @@ class LastFinitePolicy:
         return None
 
 
-def runaway_value(
-    terms: TensorDictBase, task: Task, options: dict[str, Any], max_reward: float
-) -> str | None:
+def runaway_value(value: float, task: Task, options: dict[str, Any], max_reward: float) -> str | None:
     """A description of the critic's mean value if it is far past any possible return."""
-    if "pred_value" not in terms:
-        return None
-    value, gamma = terms["pred_value"].mean().item(), options["gamma"]
+    gamma = options["gamma"]
     horizon = task.time_limit if gamma == 1 else 1 / (1 - gamma)
     # At least 1, since a new critic's values are not 0 even where every reward is.
     possible = horizon * (max(max_reward, 1) + options.get("temperature", 0) * MAX_ENTROPY)

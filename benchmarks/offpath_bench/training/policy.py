@@ -1,7 +1,8 @@
 """A run's agent, and its policy on raw observations."""
 
-from importlib import import_module
+from collections.abc import Callable
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
@@ -10,12 +11,15 @@ from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 
 from offpath_bench.algorithms.agent import Agent, Context
+from offpath_bench.algorithms.options import Options, UserOptions
 from offpath_bench.algorithms.registry import ALGORITHMS
 from offpath_bench.envs import task_specs
 from offpath_bench.errors import UserError
 from offpath_bench.run_folder import RunFolder
 from offpath_bench.tasks import Task, find_task
 from offpath_bench.weights import load_weights
+
+Builder = Callable[[Context[Any]], Agent]
 
 MIN_STD = 1e-3
 
@@ -51,35 +55,49 @@ class StandardizedPolicy(TensorDictModuleBase):
 
 
 def build(
-    name: str, task: Task, options: dict[str, Any], device: torch.device
+    builder: Builder,
+    task: Task,
+    options: Options,
+    updates: int,
+    device: torch.device,
+    return_range: float | None = None,
 ) -> tuple[Agent, TensorDictModuleBase]:
     """The agent, and the policy that is scored and saved."""
-    algorithm = ALGORITHMS[name]
-    module, function = algorithm.builder.split(":")
     observation_spec, action_spec = task_specs(task)
     context = Context(
         observation_spec=observation_spec,
         action_spec=action_spec,
-        options=algorithm.options(**options),
+        options=options,
         device=device,
-        partially_observed=task.algorithmic,
+        network="lstm" if task.kind == "algorithmic" else "table" if task.kind == "tree" else "mlp",
+        updates=updates,
+        return_range=return_range,
     )
-    agent: Agent = getattr(import_module(module), function)(context)
-    if task.algorithmic:
+    agent = builder(context)
+    if not isinstance(agent, Agent):
+        raise UserError(f"the builder must return an offpath_bench.Agent, got {type(agent).__name__}")
+    if task.built_in:
         return agent, agent.policy
     return agent, StandardizedPolicy(agent.policy, observation_spec["observation"].shape).to(device)
 
 
-def load(path: Path, device: str) -> TensorDictModuleBase:
+def load(path: Path, device: str, builder: Builder | None) -> TensorDictModuleBase:
     folder = RunFolder(path)
     if not folder.is_finished():
         raise UserError(
             f"{path} is not the folder of a finished run; those lie under runs/ in the output folder"
         )
     settings = folder.settings()
+    algorithm = ALGORITHMS.get(settings["algorithm"])
+    if builder is None:
+        # A name in a stored file must not decide what code runs.
+        if algorithm is None:
+            raise UserError(f"{path} was trained by {settings['algorithm']}; pass that function as `builder`")
+        builder = resolve_name(algorithm.builder)
+    options = (algorithm.options if algorithm else UserOptions)(**settings["options"])
     with torch.random.fork_rng([]):
         _, policy = build(
-            settings["algorithm"], find_task(settings["task"]), settings["options"], torch.device(device)
+            builder, find_task(settings["task"]), options, settings["updates"], torch.device(device)
         )
     load_weights(policy, folder.policy_path)
     return policy.requires_grad_(False)

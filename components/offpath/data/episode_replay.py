@@ -10,7 +10,7 @@ from torch import Tensor
 from torchrl.data import ListStorage, ReplayBuffer, RoundRobinWriter, Storage
 from torchrl.data.replay_buffers import Sampler
 
-from offpath._settings import COUNT, FRACTION, NON_NEGATIVE, checked
+from offpath._settings import COUNT, FRACTION, NON_NEGATIVE, WHOLE, checked
 from offpath.data.boundaries import find_links, repeated_endings
 from offpath.data.entries import column, end_flags, under_next
 from offpath.data.masks import read_masks
@@ -20,17 +20,24 @@ class ReturnSampler(Sampler):
     """Draws item i, a whole episode, with probability u/B + (1 - u) · exp(αR_i)/Z, with replacement.
 
     R is the undiscounted return, B the number of stored episodes and u the `uniform_share`.
-    Padded episodes need a mask, such as `("collector", "mask")`.
+    Padded episodes need a mask, such as `("collector", "mask")`. The first `pinned` items count as having
+    the highest return.
     """
 
     _returns: Tensor
 
     def __init__(
-        self, alpha: float = 0.5, *, uniform_share: float = 0.1, reward_key: NestedKey = "reward"
+        self,
+        alpha: float = 0.5,
+        *,
+        uniform_share: float = 0.1,
+        reward_key: NestedKey = "reward",
+        pinned: int = 0,
     ) -> None:
         self.alpha = checked("alpha", alpha, NON_NEGATIVE)
         self.uniform_share = checked("uniform_share", uniform_share, FRACTION)
         self.reward_key = reward_key
+        self.pinned = checked("pinned", pinned, WHOLE)
         self._empty()
 
     def probabilities(self, storage: Storage) -> Tensor:
@@ -49,8 +56,9 @@ class ReturnSampler(Sampler):
                 )
             self._returns[indices] = returns
         self._rewritten.clear()
+        returns = self._returns.where(torch.arange(size) >= self.pinned, self._returns.max())
         # softmax subtracts the largest return, so exp cannot overflow.
-        weighted = torch.softmax(self.alpha * self._returns, dim=0)
+        weighted = torch.softmax(self.alpha * returns, dim=0)
         return self.uniform_share / size + (1 - self.uniform_share) * weighted
 
     def sample(self, storage: Storage, batch_size: int) -> tuple[Tensor, dict[str, Any]]:
@@ -86,7 +94,14 @@ class ReturnSampler(Sampler):
 
 
 class RandomEvictionWriter(RoundRobinWriter):
-    """Fills the storage in order, and then overwrites items chosen uniformly at random."""
+    """Fills the storage in order, and then overwrites items chosen uniformly at random.
+
+    The first `pinned` items are never overwritten.
+    """
+
+    def __init__(self, *, pinned: int = 0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.pinned = checked("pinned", pinned, WHOLE)
 
     def add(self, data: Any) -> int:
         index = int(self._slots(1))
@@ -98,12 +113,17 @@ class RandomEvictionWriter(RoundRobinWriter):
 
     def _slots(self, count: int) -> Tensor:
         stored, capacity = len(self._storage), self._storage.max_size
-        if count > capacity:
-            raise ValueError(f"cannot write {count} items at once to a storage that holds {capacity}")
+        kept = min(self.pinned, stored)
+        if count > capacity - kept:
+            raise ValueError(
+                f"cannot write {count} items at once to a storage with room for {capacity - kept}"
+            )
         free = torch.arange(stored, min(stored + count, capacity))
         if len(free) == count:
             return free
-        order = torch.randperm(stored, generator=self._rng, device=getattr(self._rng, "device", "cpu"))
+        order = kept + torch.randperm(
+            stored - kept, generator=self._rng, device=getattr(self._rng, "device", "cpu")
+        )
         return torch.cat([free, order[: count - len(free)].cpu()])
 
 
@@ -112,7 +132,8 @@ class EpisodeReplayBuffer(ReplayBuffer):
 
     `extend` takes whole episodes, concatenated or padded, with time as the last dimension.
     `sample` returns `batch_size` episodes concatenated, without padding.
-    Other keyword arguments go to `torchrl.data.ReplayBuffer`.
+    `demonstrations` are whole episodes that are never evicted and always have the top priority; they count
+    towards the capacity. Other keyword arguments go to `torchrl.data.ReplayBuffer`.
 
     Examples:
         >>> from offpath.envs import Copy
@@ -130,6 +151,7 @@ class EpisodeReplayBuffer(ReplayBuffer):
         uniform_share: float = 0.1,
         reward_key: NestedKey = "reward",
         done_key: NestedKey = "done",
+        demonstrations: TensorDictBase | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -140,6 +162,8 @@ class EpisodeReplayBuffer(ReplayBuffer):
             **kwargs,
         )
         self.done_key = done_key
+        if demonstrations is not None:
+            self.sampler.pinned = self.writer.pinned = len(self.extend(demonstrations))
 
     def add(self, data: TensorDictBase) -> Tensor:
         return self.extend(data)

@@ -64,7 +64,7 @@ def test_a_batch_that_overfills_the_buffer_is_kept_whole():
     buffer.extend(labelled([0] * 3))
     buffer.extend(labelled([0] * 4, first=3))
     assert len(buffer) == 5 and {3, 4, 5, 6} < set(stored_labels(buffer))
-    with pytest.raises(ValueError, match="6 items at once to a storage that holds 5"):
+    with pytest.raises(ValueError, match="6 items at once to a storage with room for 5"):
         buffer.extend(labelled([0] * 6))
 
 
@@ -106,3 +106,16 @@ def test_unfinished_episodes_and_nan_returns_are_refused():
     buffer.extend(labelled([1.0, torch.nan]))
     with pytest.raises(ValueError, match="episode 1 has no finite return"):
         buffer.sample(1)
+
+
+def test_demonstrations_are_never_evicted_and_share_the_top_priority():
+    buffer = EpisodeReplayBuffer(5, demonstrations=labelled([1.0, 2.0]))
+    for first in range(2, 62, 3):
+        buffer.extend(labelled([0.0, 7.0, 3.0], first))
+    labels = stored_labels(buffer)
+    assert labels[:2] == [0, 1] and sorted(labels[2:]) == [59, 60, 61]
+    assert_close(
+        probabilities(buffer), formula([7, 7, *({59: 0, 60: 7, 61: 3}[each] for each in labels[2:])], 0.5)
+    )
+    with pytest.raises(ValueError, match="room for 3"):
+        buffer.extend(labelled([0.0] * 4))

@@ -36,3 +36,13 @@ def test_a_clipped_normal_scores_an_action_on_its_bound_moderately(bound):
         loc, torch.tensor([0.1]), torch.tensor([-bound]), torch.tensor([bound])
     ).log_prob(torch.ones(1))
     assert -55 < log_prob < -45 and 99 < torch.autograd.grad(log_prob, loc)[0] < 102
+
+
+def test_the_entropy_of_masked_heads_is_that_of_their_allowed_choices():
+    logits, mask = torch.randn(4, 5, requires_grad=True), torch.tensor([1, 1, 0, 1, 1]).bool().expand(4, 5)
+    entropy = Choices(logits, ChoiceLayout((3, 2), False, (2,)), mask).entropy()
+    expected = sum(
+        torch.distributions.Categorical(logits=part).entropy() for part in (logits[:, :2], logits[:, 3:])
+    )
+    torch.testing.assert_close(entropy, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(each.sum(), logits) for each in (entropy, expected)))

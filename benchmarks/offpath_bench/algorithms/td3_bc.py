@@ -1,0 +1,63 @@
+"""TD3+BC (Fujimoto and Gu 2021)."""
+
+from tensordict import TensorDictBase
+from tensordict.nn import TensorDictModule, TensorDictSequential
+from torch import nn
+from torchrl.objectives import TD3BCLoss
+
+from offpath.modules.layers import ActionRange, FeatureMLP
+from offpath.modules.specs import action_bounds, read_specs
+from offpath_bench.algorithms.agent import Agent, Context
+from offpath_bench.algorithms.options import TD3BCOptions
+from offpath_bench.algorithms.parts import adam, first_critic, target_updater
+
+
+class UnitTD3BCLoss(TD3BCLoss):
+    """On actions scaled to ±1, for which the paper's noise and α are meant."""
+
+    actions: ActionRange
+
+    def forward(self, batch: TensorDictBase) -> TensorDictBase:
+        return super().forward(self.scaled(batch))
+
+    def scaled(self, rows: TensorDictBase) -> TensorDictBase:
+        return rows.copy().set("action", self.actions.normalize(rows["action"]))
+
+
+def build(context: Context[TD3BCOptions]) -> Agent:
+    options, spaces = context.options, read_specs(context.observation_spec, context.action_spec)
+    actions, keys = ActionRange(*action_bounds(spaces.action_spec)), spaces.observation_keys
+    size = len(actions.center)
+    actor = TensorDictModule(
+        FeatureMLP(spaces.features, options.hidden, size, after=[nn.Tanh()]), keys, ["action"]
+    )
+    policy = TensorDictSequential(actor, TensorDictModule(actions, ["action"], ["action"])).to(context.device)
+    critics = [
+        TensorDictModule(
+            FeatureMLP(spaces.features, options.hidden, 1, extra_inputs=size),
+            [*keys, "action"],
+            ["state_action_value"],
+        ).to(context.device)
+        for _ in range(2)
+    ]
+    loss = UnitTD3BCLoss(
+        actor,
+        critics,
+        bounds=(-1.0, 1.0),
+        alpha=options.alpha,
+        policy_noise=options.policy_noise,
+        noise_clip=options.noise_clip,
+        loss_function="l2",
+        deactivate_vmap=context.device.type == "cpu",
+    )
+    loss.actions = actions
+    loss.make_value_estimator(gamma=options.gamma, device=context.device)
+    return Agent(
+        loss=loss,
+        policy=policy,
+        optimizer=adam(loss.parameters(), options.learning_rate),
+        target_updater=target_updater(loss, options.target_rate),
+        critic=lambda rows: first_critic(loss)(loss.scaled(rows)),
+        actor_period=options.policy_delay,
+        target_period=options.policy_delay,
+    )

@@ -1,0 +1,33 @@
+"""Saving and restoring the state of MuJoCo's and Gymnasium's classic-control simulators."""
+
+from typing import Any
+
+import gymnasium as gym
+import mujoco
+import numpy as np
+from gymnasium.envs.mujoco import MujocoEnv
+
+STATE_KEY = "simulator_state"
+# The solver's warm start too, without which a restored step differs in its last digits.
+MUJOCO_STATE = mujoco.mjtState.mjSTATE_PHYSICS | mujoco.mjtState.mjSTATE_WARMSTART
+
+
+def observe(env: gym.Env[Any, Any], observation: Any) -> dict[str, np.ndarray]:
+    """The observation as it is learned from, with the simulator's state if that can be restored."""
+    seen, simulator = {"observation": np.array(observation, np.float32)}, env.unwrapped
+    if isinstance(simulator, MujocoEnv):
+        seen[STATE_KEY] = np.empty(mujoco.mj_stateSize(simulator.model, MUJOCO_STATE))
+        mujoco.mj_getState(simulator.model, simulator.data, seen[STATE_KEY], MUJOCO_STATE)
+    # Another env's `state` may be only a part of it.
+    elif type(simulator).__module__.startswith("gymnasium.envs.classic_control"):
+        seen[STATE_KEY] = np.array(vars(simulator)["state"], np.float64)
+    return seen
+
+
+def restore(env: gym.Env[Any, Any], state: np.ndarray) -> None:
+    simulator = env.unwrapped
+    if isinstance(simulator, MujocoEnv):
+        mujoco.mj_setState(simulator.model, simulator.data, state, MUJOCO_STATE)
+        mujoco.mj_forward(simulator.model, simulator.data)
+    else:
+        vars(simulator)["state"] = state.copy()

@@ -1,0 +1,144 @@
+"""The baselines' losses against slow loops written from their papers."""
+
+import math
+
+import pytest
+import torch
+from torch.testing import assert_close
+from torchrl.envs import ExplorationType, set_exploration_type
+
+from offpath_bench.episodes import episode_lengths
+from offpath_bench.training.update import update
+from tests.bench.support import AIM, SMALL, grid, learner_of, small
+
+
+def agent_and_batch(algorithm, task, regime, **options):
+    learner = learner_of(grid(algorithm, task, regime, small(algorithm) | options))
+    return learner.agent, next(learner.source.batches())
+
+
+def unrolled(network, episode, key):
+    """A recurrent network's outputs, one step at a time."""
+    outputs, state = [], {}
+    for number, step in enumerate(episode.select("observation", "previous_action").unbind(0)):
+        step = network(step.update(state).set("is_init", torch.tensor([number == 0])))
+        outputs.append(step[key])
+        state = step["next"].to_dict()
+    return torch.stack(outputs)
+
+
+def episodes_of(batch):
+    return batch.split(episode_lengths(batch).tolist())
+
+
+def test_a2c_is_the_d_step_actor_critic_with_an_entropy_bonus():
+    agent, batch = agent_and_batch("a2c", "Copy", "online", path_length=2, temperature=0.3, critic_coeff=0.7)
+    expected = 0
+    for episode in episodes_of(batch):
+        with set_exploration_type(ExplorationType.DETERMINISTIC):
+            policy = torch.distributions.Categorical(logits=unrolled(agent.policy, episode.copy(), "logits"))
+        values, rewards = (
+            unrolled(agent.loss.critic_network, episode, "state_value")[:, 0],
+            episode["next", "reward"],
+        )
+        for t in range(len(episode)):
+            target = sum(0.9**j * reward for j, reward in enumerate(rewards[t : t + 2, 0]))
+            advantage = target + (0.81 * values[t + 2].detach() if t + 2 < len(episode) else 0) - values[t]
+            expected -= advantage.detach() * policy.log_prob(episode["action"])[t] + 0.3 * policy.entropy()[t]
+            expected += 0.7 * advantage**2 / 2
+    total = sum(term for name, term in agent.loss(batch).items() if name.startswith("loss"))
+    weights = list(agent.loss.parameters())
+    assert episode_lengths(batch).max() > 2
+    assert_close(
+        torch.autograd.grad(total, weights), torch.autograd.grad(expected, weights), atol=1e-5, rtol=1e-4
+    )
+
+
+@pytest.mark.parametrize("double", [False, True])
+def test_recurrent_dqn_unrolls_each_network_on_each_episode(double):
+    agent, batch = agent_and_batch("dqn", "Copy", "online", double=double, epsilon=1.0, batch_size=30)
+    loss, expected = agent.loss, 0
+    loss.target_value_network_params.data.apply_(torch.randn_like)
+    batch["priority_weight"] = torch.rand(len(batch))
+    for episode in episodes_of(batch):
+        online = unrolled(agent.policy, episode, "action_value")
+        with loss.target_value_network_params.to_module(agent.policy, preserve_module_state=False):
+            lagged = unrolled(agent.policy, episode, "action_value")
+        for t, step in enumerate(episode.unbind(0)):
+            after = (
+                lagged[t + 1, (online if double else lagged)[t + 1].argmax()] if t + 1 < len(episode) else 0
+            )
+            error = step["next", "reward"][0] + 0.9 * after - online[t, step["action"]]
+            expected += step["priority_weight"] * error**2 / 2
+    assert_close(loss(batch)["loss"], expected)
+
+
+def test_binned_dqn_regresses_every_dimension_to_the_mean_of_the_maxima():
+    agent, batch = agent_and_batch("dqn", "Hopper-v5", "random", batch_size=60)
+    loss, expected = agent.loss, 0
+    loss.target_value_network_params.data.apply_(torch.randn_like)
+    batch["action"][0] = torch.tensor([-1, 1, 0.01])
+    with loss.target_value_network_params.to_module(agent.policy, preserve_module_state=False):
+        lagged = agent.policy(batch["next"].copy())["action_value"]
+    acted = agent.policy(batch.copy())
+    for step, online, after in zip(batch.unbind(0), acted["action_value"], lagged, strict=True):
+        target = step["next", "reward"][0] + 0.99 * ~step["next", "terminated"][0] * after.amax(-1).mean()
+        for qvalues, action in zip(online, step["action"].tolist(), strict=True):
+            expected += (qvalues[min(math.floor((action + 1) * 5), 9)] - target) ** 2 / (60 * 3)
+    assert batch["next", "terminated"].any()
+    assert_close(loss(batch)["loss"], expected)
+    assert_close(acted["action"], -0.9 + 0.2 * acted["action_value"].argmax(-1))
+
+
+def moved_by_each_update(agent, batch, tensors, updates):
+    moved = []
+    for number in range(1, updates + 1):
+        before = tensors.data.clone()
+        update(agent, batch.copy(), number)
+        moved.append(bool((tensors.data != before).any()))
+    return moved
+
+
+def test_td3_bc_delays_its_actor_and_its_targets_and_clones_in_half_ranges():
+    agent, batch = agent_and_batch("td3_bc", AIM, "random")
+    miss = (agent.policy(batch.copy())["action"] - batch["action"]) / 5
+    assert_close(agent.loss(batch)["bc_loss"], miss.square().mean())
+    for name, pattern in (
+        ("actor", [False, True]),
+        ("target_qvalue", [False, True]),
+        ("qvalue", [True, True]),
+    ):
+        assert (
+            moved_by_each_update(agent, batch, getattr(agent.loss, f"{name}_network_params"), 4)
+            == 2 * pattern
+        )
+
+
+def test_dqn_copies_its_target_once_a_period():
+    agent, batch = agent_and_batch("dqn", "CartPole-v1", "random", target_period=3)
+    loss = agent.loss
+    assert moved_by_each_update(agent, batch, loss.target_value_network_params, 6) == [False, False, True] * 2
+    assert (loss.target_value_network_params.data == loss.value_network_params.data).all()
+
+
+def test_iql_scales_its_weights_by_the_datas_returns_and_anneals_the_actor_alone():
+    learner = learner_of(grid("iql", AIM, "random", SMALL))
+    returns = learner.source.steps["next", "reward"].view(-1, 5).sum(1)[:-1]
+    assert learner.agent.loss.temperature == pytest.approx(
+        3 * 1000 / (returns.max() - returns.min()).item(), rel=1e-4
+    )
+    rates = [
+        [group["lr"] for group in learner.agent.optimizer.param_groups]
+        for _ in learner.learn(lambda share: None)
+    ]
+    assert rates == [pytest.approx([1.5e-4, 3e-4]), pytest.approx([0, 3e-4])]
+
+
+def test_vae_bc_has_bcqs_vae_loss():
+    (alone, batch), (bcq, _) = (agent_and_batch(name, AIM, "random") for name in ("vae_bc", "bcq"))
+    bcq.loss.vae_network.load_state_dict(alone.policy.state_dict())
+    terms = []
+    for agent in (alone, bcq):
+        torch.manual_seed(1)
+        terms.append(agent.loss(batch.copy())["loss_vae"])
+    assert_close(*terms)

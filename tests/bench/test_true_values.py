@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+import torch
+from tensordict import TensorDict
+
+from offpath_bench.datasets.store import read_dataset
+from offpath_bench.episodes import true_values
+from offpath_bench.experts.catalog import find_expert
+from offpath_bench.experts.network import load_expert
+from offpath_bench.simulator import restore
+from offpath_bench.tasks import find_task, make_gym_env
+from tests.bench.support import AIM, SMALL, grid, learner_of, prepared, trained
+
+
+def steps_of(task, regime, steps=200):
+    run = prepared(grid("bc", task, regime, dataset_steps=steps, behaviour=SMALL), seed=0)
+    return read_dataset(run.cell.dataset.folder).steps
+
+
+@pytest.mark.parametrize(
+    ("task", "regime"),
+    [
+        ("Hopper-v5", "imperfect"),
+        ("Walker2d-v5", "final_buffer"),
+        ("HalfCheetah-v5", "random"),
+        ("Pendulum-v1", "concurrent"),
+        ("CartPole-v1", "random"),
+    ],
+)
+def test_a_restored_state_reproduces_the_stored_step(task, regime):
+    steps, env = steps_of(task, regime), make_gym_env(find_task(task))
+    for step in steps[torch.randperm(len(steps))].unbind(0):
+        env.reset()
+        restore(env, step["simulator_state"].numpy())
+        observation, reward, terminated, _, _ = env.step(step["action"].numpy()[()])
+        np.testing.assert_allclose(observation, step["next", "observation"], rtol=1e-5, atol=1e-5)
+        assert (reward, terminated) == (
+            pytest.approx(step["next", "reward"].item(), abs=1e-5),
+            step["next", "terminated"],
+        )
+
+
+def test_the_experts_true_value_is_the_discounted_return_of_its_own_data():
+    task, steps, starts = find_task("Hopper-v5"), steps_of("Hopper-v5", "imitation", 300), [0, 57, 200]
+    values = true_values(task, load_expert(task, find_expert(task.name)), steps[starts], 0.9, 50, seed=0)
+    expected = [
+        sum(0.9**k * steps["next", "reward"][start + k].item() for k in range(50)) for start in starts
+    ]
+    assert values.tolist() == pytest.approx(expected, rel=1e-3)
+
+
+def test_the_stored_action_comes_first_and_a_fall_ends_the_sum():
+    # At the track's right end and at rest, with the pole upright.
+    state = torch.tensor([2.3999, 0, 0, 0], dtype=torch.float64).expand(150, 4)
+    pairs = TensorDict(simulator_state=state, action=torch.arange(150) % 2, batch_size=150)
+
+    def push_left(rows):
+        return rows.set("action", torch.zeros(len(rows), dtype=torch.long))
+
+    values = true_values(find_task("CartPole-v1"), push_left, pairs, 0.5, 3, seed=0)
+    assert values.tolist() == [1.75, 1.5] * 75
+
+
+def test_a_critic_that_has_converged_agrees_with_the_true_value(tmp_path):
+    options = {"hidden": [64, 64], "gamma": 0.5, "target_rate": 0.2, "learning_rate": 0.005}
+    settings = {"updates": 500, "dataset_steps": 2000, "value_pairs": 50, "value_steps": 15, "evaluations": 1}
+    result = trained(tmp_path, grid("bcq", "Pendulum-v1", "random", options, **settings)).result()
+    assert result.true_value < -5 and result.value_estimate == pytest.approx(result.true_value, rel=0.05)
+
+
+def test_a_simulator_that_cannot_be_restored_gets_no_true_value():
+    *_, final = learner_of(grid("ddpg", AIM, "random")).learn(lambda share: None)
+    assert "true_value" not in final and "pred_value" in final
