@@ -146,7 +146,7 @@ def _data_settings(grid: Grid, task: Task, regime_name: str) -> dict[str, Any]:
         options = ddpg.defaults(task) | {"exploration_noise": regime.ddpg_noise}
         # A small dataset would otherwise hold little but the random start.
         options["random_steps"] = min(options["random_steps"], grid.dataset_steps // 10)
-        options = ddpg.options(**options | grid.behaviour).model_dump()
+        options = ddpg.options.model_validate(options | grid.behaviour).model_dump()
         behaviour = {"revision": ddpg.revision, "options": options}
     recipe = DatasetRecipe(
         task.name, task.time_limit, regime_name, grid.dataset_steps, grid.dataset_seed, weights, behaviour

@@ -131,6 +131,17 @@ class TrustPCLOptions(PathOptions):
     replay_alpha: NonNegative = 0.001
 
 
+class AnchoredPCLOptions(TargetOptions):
+    hidden: Layers = [256, 256]
+    batch_size: Count = 16
+    target_rate: Rate = 0.02
+    path_length: PathLength = 5
+    prior_coeff: NonNegative = 1.0
+    anchor_coeff: NonNegative = 10.0
+    clip_residual: Positive = 4.0
+    anneal: bool = True
+
+
 class UserOptions(QLearningOptions):
     """What the harness reads itself. Any other option is passed on to the builder as it is."""
 

@@ -110,6 +110,15 @@ ALGORITHMS = {
         offline=False,
         replay="recent",
     ),
+    "anchored_pcl": Algorithm(
+        "Our own: PCL held to a fixed batch by a model of its behaviour",
+        "offpath_bench.algorithms.anchored_pcl:build",
+        options.AnchoredPCLOptions,
+        VECTORS,
+        revision=1,
+        update_cost=0.9,
+        online=False,
+    ),
     "a2c": Algorithm(
         "Advantage actor-critic: the PCL paper's A3C, run synchronously",
         "offpath_bench.algorithms.a2c:build",

@@ -79,7 +79,7 @@ class CollectedEpisodes(OnlineSource):
                 chunks.append(chunk)
                 ended = chunk["next", "done"].any(1) | ended
                 if ended.all():
-                    rows = torch.cat(chunks, dim=1)
+                    rows: TensorDictBase = torch.cat(chunks, dim=1)
                     done = rows["next", "done"].squeeze(-1).int()
                     yield rows[done.cumsum(1) == done]
                     chunks, ended = [], False
