@@ -42,7 +42,7 @@ class AlgorithmicEnv(TensorEnv):
         super().__init__(batch_size, device)
         in_range = (f"a whole number from 1 to {MAX_LEVEL}", lambda x: x in range(1, MAX_LEVEL + 1))
         level = self.first_level if level is None else int(checked("level", level, in_range))
-        self.curriculum = Curriculum(level, self.promotion_window).to(self.device)
+        self.curriculum = Curriculum(level, self.promotion_window, self.batch_size.numel()).to(self.device)
         self.rising = curriculum
         self.moves = 2 if self.rows == 1 else 4
         self.num_actions = self.moves * 2 * self.base
@@ -92,7 +92,7 @@ class AlgorithmicEnv(TensorEnv):
     def _reset(self, tensordict: TensorDictBase | None = None, **kwargs: Any) -> TensorDictBase:
         state, chosen = self._episodes, self._chosen(tensordict, "_reset")
         if self.rising:
-            self.curriculum.record(chosen & state["done"], state["solved"], state["level"])
+            self.curriculum.record(chosen & state["done"], state["solved"], state["round"])
         self._episodes = self._draw_episodes().where(chosen, state)
         return self._observe()
 
@@ -140,7 +140,7 @@ class AlgorithmicEnv(TensorEnv):
             target=target,
             target_length=target_length,
             time_limit=self._time_limit(length, target_length),
-            level=zero + self.curriculum.level,
+            round=zero + self.curriculum.round,
             previous_action=zero + self.num_actions,
             **dict.fromkeys(("row", "column", "written", "clock"), zero),
             **dict.fromkeys(("done", "solved"), zero.bool()),

@@ -102,6 +102,14 @@ def test_promotion_takes_ten_successes_in_a_row(outcomes, level, batched):
     assert env.level == level
 
 
+def test_successes_that_end_together_are_no_streak():
+    env = Copy(40)
+    env.rollout(30, solver(env, fails=torch.arange(40) % 4 == 0), break_when_any_done=False)
+    assert env.level == 2
+    env.rollout(30, solver(env), break_when_any_done=False)
+    assert env.level > 4
+
+
 def test_a_frozen_curriculum_stays():
     env = Copy(50, level=5, curriculum=False)
     for _ in range(3):
