@@ -15,7 +15,7 @@ from offpath_bench.experts.catalog import find_expert
 from offpath_bench.matrix import bundled_matrices
 from offpath_bench.plan import Run
 from offpath_bench.regimes import REGIMES
-from offpath_bench.tasks import BUILT_IN_TASKS
+from offpath_bench.tasks import BUILT_IN_TASKS, References
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,12 +46,14 @@ def show_catalog() -> None:
         [(name, ", ".join(each.kinds), each.summary) for name, each in ALGORITHMS.items()]
         + [("package.module:builder", "any", "your own")],
     )
-    tasks = [(name, f"the PCL paper's; {task.kind}") for name, task in BUILT_IN_TASKS.items()]
-    tasks += [(name, "Gymnasium; has an expert") for name in gym.registry if find_expert(name)]
+    tasks = [(name, "the PCL paper's", _scale(task.references)) for name, task in BUILT_IN_TASKS.items()]
     tasks += [
-        ("any Gymnasium id", "with vector or discrete observations, such as CartPole-v1 or Pendulum-v1")
+        (name, "Gymnasium's, with an expert", _scale(expert.references()))
+        for name in gym.registry
+        if (expert := find_expert(name))
     ]
-    show_table(["task", "what it is"], tasks)
+    tasks += [("any Gymnasium id", "with vector or discrete observations, such as CartPole-v1", "")]
+    show_table(["task", "what it is", "returns that score 0 and 100"], tasks)
     show_table(["regime", "what it is"], [(name, each.summary) for name, each in REGIMES.items()])
     show_table(["bundled matrix", "file"], bundled_matrices().items())
 
@@ -98,6 +100,10 @@ def show_leaderboard(board: "pd.DataFrame") -> None:
     for column, title in figures.items():
         text[title] = board[column].map("{:,.1f}".format).where(board[column].notna(), "")
     show_table(list(text.columns), text.itertuples(index=False), numbers=[*counts, *figures.values()])
+
+
+def _scale(references: References | None) -> str:
+    return f"{references.random:.5g} and {references.expert:.5g}: {references.source}" if references else ""
 
 
 def _plan_row(run: Run) -> tuple[str, str, str, int, DatasetRecipe | None]:

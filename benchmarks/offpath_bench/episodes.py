@@ -19,6 +19,7 @@ from torchrl.envs import ExplorationType, set_exploration_type
 from offpath_bench.envs import make_env
 from offpath_bench.seeding import stream_seed
 from offpath_bench.simulator import STATE_KEY, observe, restore
+from offpath_bench.steps import as_steps
 from offpath_bench.tasks import Task, make_gym_env
 
 Policy = Callable[[TensorDictBase], TensorDictBase]
@@ -51,7 +52,7 @@ def greedy_returns(
     task: Task, policy: Policy, episodes: int, seed: int, device: torch.device = CPU
 ) -> torch.Tensor:
     """The returns of episodes without exploration."""
-    with _greedy(seed, device), closing(play(task, policy, seed, min(episodes, MAX_WAVE), device)) as stream:
+    with greedy(seed, device), closing(play(task, policy, seed, min(episodes, MAX_WAVE), device)) as stream:
         return torch.stack([episode["next", "reward"].double().sum() for episode in islice(stream, episodes)])
 
 
@@ -69,7 +70,7 @@ def true_values(
     The task's own time limit gives way to `steps`, since a critic bootstraps through it.
     """
     values = []
-    with _greedy(seed, device), ExitStack() as stack:
+    with greedy(seed, device), ExitStack() as stack:
         limited = replace(task, time_limit=steps)
         envs = [stack.enter_context(make_gym_env(limited)) for _ in range(min(len(pairs), MAX_WAVE))]
         for starts in pairs.cpu().split(MAX_WAVE):
@@ -79,36 +80,8 @@ def true_values(
     return torch.stack(values)
 
 
-def as_steps(
-    observations: TensorDictBase, actions: Any, rewards: Any, terminated: Any, truncated: Any
-) -> TensorDictBase:
-    """One episode in TorchRL's layout, from its T + 1 observations and T of everything else."""
-    steps = observations[:-1].set("action", torch.as_tensor(actions)).set("next", observations[1:])
-    terminated, truncated = (torch.as_tensor(flags).unsqueeze(-1) for flags in (terminated, truncated))
-    steps["next"].update(
-        {
-            "reward": torch.as_tensor(rewards).float().unsqueeze(-1),
-            "terminated": terminated,
-            "truncated": truncated,
-            "done": terminated | truncated,
-        }
-    )
-    return steps
-
-
-def episode_lengths(steps: TensorDictBase) -> torch.Tensor:
-    """Of whole episodes laid end to end."""
-    ends = steps["next", "done"].flatten().nonzero().flatten() + 1
-    return ends.diff(prepend=ends.new_zeros(1))
-
-
-def episode_sums(steps: TensorDictBase, values: torch.Tensor) -> torch.Tensor:
-    """The sum of each step's value over each of the whole episodes in `steps`."""
-    return torch.segment_reduce(values.flatten().double(), "sum", lengths=episode_lengths(steps))
-
-
 @contextmanager
-def _greedy(seed: int, device: torch.device) -> Iterator[None]:
+def greedy(seed: int, device: torch.device) -> Iterator[None]:
     """No exploration, and a random stream apart from training's."""
     with (
         torch.random.fork_rng([device] if device.type == "cuda" else []),

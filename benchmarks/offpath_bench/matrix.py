@@ -19,6 +19,7 @@ from offpath_bench.tasks import find_task
 BUNDLED = Path(__file__).parent / "matrices"
 MAX_BYTES = 1_000_000
 MAX_PROBLEMS_SHOWN = 10
+MEASUREMENT = ("evaluations", "evaluation_episodes", "value_pairs", "value_steps")
 
 T = TypeVar("T")
 
@@ -105,7 +106,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text, which TOML requires: {error}") from error
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid TOML: {error}") from error
 
 
@@ -117,6 +118,9 @@ def _option_problems(grid: Grid, number: int) -> list[str]:
             problems.append(f"{_place(place)}: in this grid, {unknown('algorithm', name, grid.algorithms)}")
             continue
         for key, value in given.items():
+            # A user's algorithm takes any other name.
+            if key in MEASUREMENT:
+                problems.append(f"{_place((*place, key))}: {key!r} belongs directly under a [[grid]] line")
             for each in choices(key, value):
                 problems += _problems(find_algorithm(name).options, {key: each}, place)
     return list(dict.fromkeys(problems))
@@ -146,6 +150,8 @@ def _describe(error: ErrorDetails, model: type[BaseModel], within: tuple[str | i
         cause = str(error["ctx"]["error"])
     elif place == ("grid",) and isinstance(error["input"], dict):
         cause = "write [[grid]], with double brackets"
+    elif kind == "dict_type" and place[-2:-1] == ("options",):
+        cause = "options belong to one algorithm, as under [grid.options.bcq]"
     else:
         cause = f"{error['msg'].replace('Input should', 'should')}, got {error['input']!r:.80}"
     return f"{_place(place)}: {cause}"

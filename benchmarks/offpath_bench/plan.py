@@ -12,13 +12,12 @@ from offpath_bench.datasets.recipe import DatasetRecipe
 from offpath_bench.errors import UserError
 from offpath_bench.experts.catalog import find_expert
 from offpath_bench.files import digest
-from offpath_bench.matrix import Grid, Matrix
+from offpath_bench.matrix import MEASUREMENT, Grid, Matrix
 from offpath_bench.regimes import REGIMES, Regime
 from offpath_bench.sweeps import count_variants, variants
 from offpath_bench.tasks import Task, find_task
 
 MAX_RUNS = 100_000
-MEASUREMENT = ("evaluations", "evaluation_episodes", "value_pairs", "value_steps")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +27,7 @@ class Cell:
     algorithm: str
     revision: int | str
     task: str
+    task_revision: int
     time_limit: int
     regime: str
     dataset: DatasetRecipe | None = None
@@ -102,6 +102,7 @@ def _cell_runs(matrix: Matrix, grid: Grid, task: Task, regime: str, name: str) -
             algorithm=name,
             revision=algorithm.revision,
             task=task.name,
+            task_revision=task.revision,
             time_limit=task.time_limit,
             regime=regime,
             updates=grid.updates,
@@ -149,6 +150,13 @@ def _data_settings(grid: Grid, task: Task, regime_name: str) -> dict[str, Any]:
         options = ddpg.options.model_validate(options | grid.behaviour).model_dump()
         behaviour = {"revision": ddpg.revision, "options": options}
     recipe = DatasetRecipe(
-        task.name, task.time_limit, regime_name, grid.dataset_steps, grid.dataset_seed, weights, behaviour
+        task=task.name,
+        task_revision=task.revision,
+        time_limit=task.time_limit,
+        regime=regime_name,
+        steps=grid.dataset_steps,
+        seed=grid.dataset_seed,
+        expert_sha256=weights,
+        behaviour=behaviour,
     )
     return {"dataset": recipe}

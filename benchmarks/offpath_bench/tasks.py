@@ -40,6 +40,8 @@ class Task:
     unsupported: str | None = None
     # Which tree, for a task that is drawn at random.
     instance: int = 0
+    # Raise it when a built-in task's rules change: it is part of the ids of runs and datasets.
+    revision: int = 1
 
     @property
     def built_in(self) -> bool:
@@ -47,11 +49,11 @@ class Task:
 
 
 def _algorithmic(name: str, base: int, time_limit: int, threshold: float, mean_target: float) -> Task:
+    # Guessing gets 1 / (base - 1) symbols right before its mistake costs 0.5.
     references = References(
         random=1 / (base - 1) - 0.5,
         expert=mean_target,
-        source="derived for level 30: guessing gets 1 / (symbols - 1) right before its mistake costs 0.5, "
-        "and the solver earns the target's mean length",
+        source="derived for guessing and for the solver, at level 30",
     )
     return Task(name, "algorithmic", time_limit, threshold, references)
 

@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 from torchrl.envs import ExplorationType, set_exploration_type
 
-from offpath_bench.episodes import episode_lengths
+from offpath_bench.steps import episode_lengths
 from offpath_bench.training.update import update
 from tests.bench.support import AIM, SMALL, grid, learner_of, small
 

@@ -94,6 +94,15 @@ def test_a_dataset_of_a_later_format_is_neither_read_nor_overwritten():
     assert json.loads(path.read_text()) == metadata
 
 
+def test_a_dataset_from_another_simulator_is_pointed_out():
+    path = made(AIM).folder / "data" / "metadata.json"
+    metadata = json.loads(path.read_text())
+    metadata["offpath"]["versions"]["mujoco"] = "3.0.0"
+    path.write_text(json.dumps(metadata))
+    with pytest.warns(UserWarning, match="was made with mujoco 3.0.0"):
+        made(AIM)
+
+
 def test_the_imperfect_mixture_is_the_papers_in_half_ranges():
     expert = TensorDictModule(lambda rows: rows + 50, ["observation"], ["action"])
 

@@ -5,7 +5,7 @@ import pytest
 from offpath_bench.errors import UserError
 from offpath_bench.matrix import bundled_matrices, load_matrix
 from offpath_bench.plan import plan_runs
-from tests.bench.support import PIXELS, grid, planned
+from tests.bench.support import PIXELS, grid, planned, write_matrix
 
 USUAL = {"evaluations": 5, "evaluation_episodes": 10, "value_pairs": 20, "value_steps": 500}
 GOOD = """name = "mine"
@@ -61,6 +61,8 @@ hidden = [8, 8]
         ('"bc"]', '"json:build"]', "module 'json' has no attribute 'build'"),
         ('"bc"]', '"json:__name__"]', "is a str, not a function"),
         ('["random"]', '"random"', "grid 1, regimes: should be a valid list, got 'random'"),
+        ("options.bcq]", "options]", "options.hidden: options belong to one algorithm"),
+        ("[8, 8]", "[" * 5000, "is not valid TOML"),
         ("[0, 1]", "[]", "seeds: is empty"),
         ("[0, 1]", "[1, 1]", "seeds: 1 is listed twice"),
         ("seeds = [0, 1]", "", "seeds: is missing"),
@@ -167,8 +169,19 @@ def test_the_papers_matrices_hold_the_papers_grids():
     assert len(bcq) - len(main) == 4 * 3 * 5
     counts = Counter((run.cell.task, run.cell.regime, run.cell.algorithm) for run in pcl)
     assert len(counts) == 8 * 4 + 4
-    assert counts["SyntheticTree", "online", "pcl"] == 3 * 3 * 8 * 10
+    assert counts["SyntheticTree", "online", "pcl"] == 5 * 3 * 8 * 10
     assert counts["Reverse", "online_demos", "pcl"] == 2 * 2 * 2 * 6 * 5
+
+
+def test_false_turns_the_norm_clip_off():
+    runs = planned(grid("pcl", "Copy", "online", {"max_grad_norm": [False, 5]}))
+    assert [run.cell.options["max_grad_norm"] for run in runs] == [None, 5]
+
+
+def test_a_users_option_may_not_share_a_name_with_a_measurement(tmp_path):
+    path = write_matrix(tmp_path / "bad.toml", grid("json:loads", "Copy", "online", {"evaluations": [1, 2]}))
+    with pytest.raises(UserError, match="'evaluations' belongs directly under"):
+        load_matrix(str(path))
 
 
 def test_too_many_runs_are_refused():

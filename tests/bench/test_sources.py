@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from offpath_bench.datasets.store import read_dataset
-from offpath_bench.episodes import episode_lengths, episode_sums
+from offpath_bench.steps import episode_lengths, episode_sums
 from offpath_bench.training.priorities import Priorities
 from offpath_bench.training.update import update
 from tests.bench.support import AIM, SMALL, grid, learner_of, prepared, small, trained

@@ -3,11 +3,12 @@ import json
 import pandas as pd
 import pytest
 import torch
+from tensordict import TensorDict
 
 from offpath_bench import load_policy
 from offpath_bench.errors import UserError
 from offpath_bench.tasks import find_task
-from offpath_bench.training.health import runaway_value
+from offpath_bench.training.health import LastFinitePolicy, runaway_value
 from tests.bench.support import AIM, LAKE, grid, learner_of, small, trained
 
 
@@ -108,6 +109,16 @@ def test_a_run_that_blows_up_is_scored_on_its_last_finite_policy(tmp_path, algor
     result = folder.result()
     assert result.status == "diverged" and "not finite" in result.reason and -15 < result.final_return < 0
     assert all(weight.isfinite().all() for weight in load_policy(folder.path).state_dict().values())
+
+
+def test_finite_weights_that_overflow_are_not_kept():
+    learner = learner_of(grid("pcl", AIM, "random", {"hidden": [16, 16, 16]}))
+    policy, batch = learner.agent.policy, next(learner.source.batches())
+    finite, before = LastFinitePolicy(policy, continuous=True), policy(batch.copy())["action"]
+    for weight in policy.parameters():
+        weight.data *= 1e30 if weight.ndim == 2 else 1
+    assert "the policy of update 0 is scored" in finite.check(TensorDict(loss=torch.zeros(())), batch, 1)
+    assert torch.equal(policy(batch.copy())["action"], before)
 
 
 def test_values_far_past_any_return_are_divergence():

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
 
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
@@ -10,6 +10,8 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 Rate = Annotated[float, Field(gt=0, le=1)]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 PathLength = Annotated[int, Field(ge=1, le=1000)]
+# TOML has no null, so `false` turns it off.
+Clip = Annotated[Positive | None, BeforeValidator(lambda value: None if value is False else value)]
 Layers = Annotated[list[Annotated[int, Field(ge=1, le=8192)]], Field(min_length=1, max_length=16)]
 
 
@@ -76,7 +78,7 @@ class DQNOptions(QLearningOptions):
     priority_alpha: Fraction = 0.0
     priority_beta: Fraction = 0.4
     replay_episodes: Count = 5000
-    max_grad_norm: Positive | None = None
+    max_grad_norm: Clip = None
 
 
 class TD3BCOptions(TargetOptions):
@@ -104,7 +106,7 @@ class PathOptions(ValueOptions):
     temperature: NonNegative = 0.025
     path_length: PathLength = 10
     critic_coeff: NonNegative = 1.0
-    max_grad_norm: Positive | None = 10.0
+    max_grad_norm: Clip = 10.0
 
 
 class PCLOptions(PathOptions):
@@ -123,7 +125,7 @@ class TrustPCLOptions(PathOptions):
     batch_size: Count = 64
     gamma: Fraction = 0.995
     temperature: NonNegative = 0.0
-    max_grad_norm: Positive | None = 40.0
+    max_grad_norm: Clip = 40.0
     target_rate: Rate = 0.01
     kl_budget: Positive = 0.001
     clip_residual: Positive = 1.0

@@ -14,6 +14,8 @@ from offpath_bench.regimes import Regime
 from offpath_bench.tasks import Kind, Task
 
 Overrides = dict[str, Any]
+# How online data is drawn again. "plain" is by return for episodes and uniformly for single steps.
+Replay = Literal["plain", "errors", "recent", "none"]
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,7 @@ class Algorithm:
     update_cost: float
     online: bool = True
     offline: bool = True
-    # How online data is drawn again. "plain" is by return for episodes and uniformly for single steps.
-    replay: Literal["plain", "errors", "recent", "none"] = "plain"
+    replay: Replay = "plain"
     # Whether it replays whole episodes online, which demonstrations can join.
     takes_demonstrations: bool = False
 

@@ -1,9 +1,11 @@
 """Collecting a dataset, once."""
 
 import shutil
+import warnings
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict, replace
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -13,13 +15,15 @@ from tensordict import TensorDictBase
 
 from offpath_bench.behaviour import BehaviourPolicy
 from offpath_bench.datasets.recipe import DatasetRecipe
-from offpath_bench.datasets.store import is_intact, write_dataset
+from offpath_bench.datasets.store import is_intact, read_record, write_dataset
 from offpath_bench.envs import task_specs
-from offpath_bench.episodes import CPU, episode_lengths, episode_sums, play
+from offpath_bench.episodes import CPU, play
 from offpath_bench.experts.network import planned_expert
+from offpath_bench.matrix import MEASUREMENT, Grid
 from offpath_bench.plan import Cell, Run
 from offpath_bench.regimes import REGIMES
 from offpath_bench.seeding import stream_seed
+from offpath_bench.steps import episode_lengths, episode_sums
 from offpath_bench.tasks import Task, find_task
 from offpath_bench.training.collected_steps import CollectedSteps
 from offpath_bench.training.learner import Learner
@@ -40,6 +44,7 @@ def ensure_dataset(recipe: DatasetRecipe, report: Callable[[float], None]) -> No
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_name(f".{folder.name}.lock")):
         if is_intact(folder):
+            _warn_of_another_simulator(folder)
             return
         task = replace(find_task(recipe.task), instance=recipe.seed)
         episodes, facts = (_collect if recipe.behaviour is None else _train_ddpg)(recipe, task, report)
@@ -48,6 +53,17 @@ def ensure_dataset(recipe: DatasetRecipe, report: Callable[[float], None]) -> No
         folder.mkdir()
         record = {"recipe": asdict(recipe), **facts, "versions": versions()}
         write_dataset(folder, recipe.name, task, episodes, record)
+
+
+def _warn_of_another_simulator(folder: Path) -> None:
+    then, now = read_record(folder)["versions"], versions()
+    for name in ("gymnasium", "mujoco"):
+        if then[name] != now[name]:
+            warnings.warn(
+                f"{folder} was made with {name} {then[name]}, and policies are scored with {now[name]}. "
+                "Delete it to have it made again.",
+                stacklevel=1,
+            )
 
 
 def _collect(recipe: DatasetRecipe, task: Task, report: Callable[[float], None]) -> Collected:
@@ -78,13 +94,13 @@ def _train_ddpg(recipe: DatasetRecipe, task: Task, report: Callable[[float], Non
     cell = Cell(
         algorithm="ddpg",
         task=task.name,
+        task_revision=task.revision,
         time_limit=task.time_limit,
         regime="online",
         updates=max(recipe.steps - recipe.behaviour["options"]["random_steps"], 1),
         evaluations=min(-(-recipe.steps // EVALUATION_STEPS), MAX_EVALUATIONS),
-        evaluation_episodes=10,
-        value_pairs=20,
-        value_steps=500,
+        # A grid's own would make another dataset for each way of measuring.
+        **{key: Grid.model_fields[key].default for key in MEASUREMENT if key != "evaluations"},
         **recipe.behaviour,
     )
     learner = Learner(Run(recipe.name, cell, stream_seed(recipe.seed, "behaviour"), "default"), CPU)

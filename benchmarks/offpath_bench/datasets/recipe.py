@@ -10,9 +10,10 @@ from offpath_bench.files import cache_folder, digest, slug
 REVISION = 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class DatasetRecipe:
     task: str
+    task_revision: int
     time_limit: int
     regime: str
     steps: int

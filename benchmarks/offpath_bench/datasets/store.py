@@ -14,9 +14,9 @@ from minari.dataset.minari_storage import MinariStorage
 from tensordict import TensorDict, TensorDictBase
 
 from offpath_bench.envs import float32_observations, task_specs
-from offpath_bench.episodes import as_steps
 from offpath_bench.files import checksum, require_format
 from offpath_bench.simulator import STATE_KEY
+from offpath_bench.steps import as_steps
 from offpath_bench.tasks import Task, make_gym_env
 
 FORMAT_VERSION = 1
@@ -40,9 +40,13 @@ def write_dataset(
     storage.update_metadata({"dataset_id": name, "minari_version": minari.__version__, "offpath": record})
 
 
+def read_record(folder: Path) -> dict[str, Any]:
+    return MinariStorage.read_raw_metadata(folder / "data")["offpath"]
+
+
 def is_intact(folder: Path) -> bool:
     try:
-        record = MinariStorage.read_raw_metadata(folder / "data")["offpath"]
+        record = read_record(folder)
         found, intact = record["format_version"], record["sha256"] == checksum(_data_file(folder))
     except (OSError, ValueError, KeyError):
         return False
@@ -63,7 +67,7 @@ def read_dataset(folder: Path) -> Dataset:
         if STATE_KEY in (episode.infos or {}):
             steps[STATE_KEY] = episode.infos[STATE_KEY][:-1]
         episodes.append(steps)
-    return Dataset(torch.cat(episodes), dataset.storage.metadata["offpath"])
+    return Dataset(torch.cat(episodes), read_record(folder))
 
 
 def _data_file(folder: Path) -> Path:

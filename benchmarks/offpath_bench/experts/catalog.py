@@ -29,6 +29,16 @@ class ExpertFiles:
     def record(self) -> dict[str, Any]:
         return read_json(self.record_path, FORMAT_VERSION)
 
+    def references(self) -> References:
+        record = self.record()
+        measured = record["measured"]
+        return References(
+            random=measured["random_return"],
+            expert=measured["return_mean"],
+            source=f"{measured['episodes']} episodes each of uniformly random actions and of the expert "
+            f"{record['weights_sha256'][:12]}, with a time limit of {record['time_limit']}",
+        )
+
 
 def user_folder() -> Path:
     return cache_folder() / "experts"
@@ -43,11 +53,4 @@ def find_expert(task: str) -> ExpertFiles | None:
 def find_references(task: Task) -> References | None:
     if task.references or not (expert := find_expert(task.name)):
         return task.references
-    record = expert.record()
-    measured = record["measured"]
-    return References(
-        random=measured["random_return"],
-        expert=measured["return_mean"],
-        source=f"{measured['episodes']} episodes each of uniformly random actions and of the expert "
-        f"{record['weights_sha256'][:12]}, with a time limit of {record['time_limit']}",
-    )
+    return expert.references()

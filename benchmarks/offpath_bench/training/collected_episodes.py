@@ -9,12 +9,14 @@ from tensordict import TensorDictBase
 
 from offpath import EpisodeReplayBuffer
 from offpath_bench.algorithms.agent import Agent
+from offpath_bench.algorithms.registry import Replay
 from offpath_bench.envs import built_in_env
-from offpath_bench.episodes import episode_lengths, episode_sums, play
+from offpath_bench.episodes import play
 from offpath_bench.experts.network import planned_expert
 from offpath_bench.plan import Run
 from offpath_bench.regimes import REGIMES
 from offpath_bench.seeding import stream_seed
+from offpath_bench.steps import episode_lengths, episode_sums
 from offpath_bench.training.priorities import Priorities
 from offpath_bench.training.source import Batches, OnlineSource
 
@@ -30,7 +32,7 @@ class CollectedEpisodes(OnlineSource):
 
     STEPS_PER_CHUNK = 4
 
-    def __init__(self, run: Run, agent: Agent, device: torch.device, replay: str) -> None:
+    def __init__(self, run: Run, agent: Agent, device: torch.device, replay: Replay) -> None:
         self.episodes = run.cell.options["batch_size"]
         super().__init__(run, agent, device, envs=self.episodes)
         self.round_length = self.updates_per_iteration = 1 if replay == "none" else 2

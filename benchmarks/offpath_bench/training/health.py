@@ -9,33 +9,39 @@ from tensordict import TensorDictBase
 from torch import nn
 
 from offpath.data import check_losses
+from offpath_bench.episodes import greedy
 from offpath_bench.tasks import Task
 
 # Values this many times any possible return count as diverged.
 FAR = 10
 # A generous bound on a policy's entropy a step, in nats.
 MAX_ENTROPY = 50
+PROBED_ROWS = 16
 
 
 class LastFinitePolicy:
     """Keeps a copy of the policy from the latest check at which it and the losses were finite."""
 
-    def __init__(self, policy: nn.Module) -> None:
-        self.policy = policy
+    def __init__(self, policy: nn.Module, continuous: bool) -> None:
+        self.policy, self.continuous = policy, continuous
         self.weights = deepcopy(policy.state_dict())
         self.updates = 0
 
-    def is_finite(self) -> bool:
-        return bool(
-            torch.stack([weight.isfinite().all() for weight in self.policy.state_dict().values()]).all()
-        )
+    def is_finite(self, batch: TensorDictBase) -> bool:
+        tensors = list(self.policy.state_dict().values())
+        # Weights that are finite but huge can still overflow on the way to an action.
+        if self.continuous:
+            observations = batch.select("observation").reshape(-1)[:PROBED_ROWS]
+            with torch.no_grad(), greedy(0, observations["observation"].device):
+                tensors.append(self.policy(observations)["action"])
+        return bool(torch.stack([each.isfinite().all() for each in tensors]).all())
 
-    def check(self, terms: TensorDictBase, updates: int) -> str | None:
+    def check(self, terms: TensorDictBase, batch: TensorDictBase, updates: int) -> str | None:
         """Keep the policy and return None, or put the kept one back and return what went wrong."""
         try:
             check_losses(terms)
-            if not self.is_finite():
-                raise FloatingPointError("not finite: the policy's weights")
+            if not self.is_finite(batch):
+                raise FloatingPointError("not finite: the policy's weights or actions")
         except FloatingPointError as error:
             self.policy.load_state_dict(self.weights)
             return f"{error} at update {updates}; the policy of update {self.updates} is scored"

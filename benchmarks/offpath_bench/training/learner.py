@@ -9,14 +9,15 @@ import torch
 from tensordict import TensorDictBase
 
 from offpath.data import check_dataset
-from offpath_bench.algorithms.registry import find_algorithm
+from offpath_bench.algorithms.registry import Replay, find_algorithm
 from offpath_bench.datasets.store import read_dataset
 from offpath_bench.envs import task_specs
-from offpath_bench.episodes import episode_sums, greedy_returns, true_values
+from offpath_bench.episodes import greedy_returns, true_values
 from offpath_bench.errors import UserError
 from offpath_bench.plan import Run
 from offpath_bench.regimes import REGIMES
 from offpath_bench.seeding import stream_seed
+from offpath_bench.steps import episode_sums
 from offpath_bench.training.collected_episodes import CollectedEpisodes
 from offpath_bench.training.collected_steps import CollectedSegments, CollectedSteps
 from offpath_bench.training.health import LastFinitePolicy, runaway_value
@@ -64,23 +65,23 @@ class Learner:
         cell, source = self.run.cell, self.source
         torch.manual_seed(stream_seed(self.run.seed, "noise"))
         marks = {-(-cell.updates * point // cell.evaluations) for point in range(1, cell.evaluations + 1)}
-        finite = LastFinitePolicy(self.policy)
+        finite = LastFinitePolicy(self.agent.policy, continuous=self.run.task.kind == "continuous")
         with closing(source.batches()) as batches:
             for done, batch in enumerate(batches, start=1):
                 terms = update(self.agent, batch, done)
                 if done % source.round_length == 0 or done == cell.updates:
-                    self.problem = finite.check(terms, done)
+                    self.problem = finite.check(terms, batch, done)
                     report(done / cell.updates)
                 if self.problem or done == cell.updates:
                     break
-                if done in marks and finite.is_finite():
+                if done in marks and finite.is_finite(batch):
                     yield self._measure(done, terms)
         yield self._measure(done, terms)
         # A run whose values run away is trained to the end like any other: it may yet recover.
         if not self.problem and (value := self._mean_value(batch, terms)) is not None:
             self.problem = runaway_value(value, self.run.task, cell.options, source.max_reward)
 
-    def _online_source(self, replay: str) -> Source:
+    def _online_source(self, replay: Replay) -> Source:
         run, agent, device = self.run, self.agent, self.device
         if replay == "recent":
             return CollectedSegments(run, agent, device)

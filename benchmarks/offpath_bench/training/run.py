@@ -1,5 +1,6 @@
 """One run, from its settings to its result."""
 
+import math
 import time
 from collections.abc import Callable
 from importlib.metadata import version
@@ -24,6 +25,8 @@ def train(run: Run, folder: RunFolder, device: str, report: Callable[[float], No
         folder.write_curve(curve)
     save_weights(learner.policy, folder.policy_path)
     threshold, final = run.task.threshold, curve[-1]
+    if not math.isfinite(final["return_mean"]):
+        raise FloatingPointError(f"the final policy's return is {final['return_mean']}")
     reached = next((each for each in curve if threshold is not None and each["return_mean"] >= threshold), {})
     result = Result(
         status="diverged" if learner.problem else "ok",

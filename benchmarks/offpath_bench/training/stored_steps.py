@@ -7,10 +7,10 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from offpath_bench.algorithms.agent import Agent
-from offpath_bench.episodes import episode_lengths
 from offpath_bench.plan import Run
 from offpath_bench.regimes import REGIMES
 from offpath_bench.simulator import STATE_KEY
+from offpath_bench.steps import episode_lengths
 from offpath_bench.training.source import Batches, Source
 
 # A path loss reads runs of this many path lengths, so that most paths have their full length.

@@ -1,5 +1,6 @@
 """Entries of a batch, read with their shapes checked so that nothing broadcasts silently."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 
 import torch
@@ -19,7 +20,10 @@ def entry(tensordict: TensorDictBase, key: NestedKey) -> Tensor:
     value = tensordict.get(key, None)
     if value is None:
         found = sorted(tensordict.keys(True, True), key=str)
-        raise KeyError(f"{key!r} is missing; there are {found}. If it has another name, use set_keys.")
+        raise KeyError(
+            f"{key!r} is missing from the entries that are read, {found}. "
+            "If it has another name, pass that to set_keys, or as a *_key argument."
+        )
     return value
 
 
@@ -27,6 +31,12 @@ def entries(tensordict: TensorDictBase, keys: Sequence[NestedKey]) -> TensorDict
     for key in keys:
         entry(tensordict, key)
     return tensordict.select(*keys)
+
+
+def warn_of_missing(key: NestedKey, consequence: str) -> None:
+    """For an entry that the user named, and that TorchRL's contract lets a loss do without."""
+    if not torch.compiler.is_compiling():
+        warnings.warn(f"{key!r} is missing, so {consequence}", stacklevel=2)
 
 
 def require_shape(key: NestedKey, value: Tensor, expected: Sequence[int]) -> Tensor:
@@ -52,6 +62,12 @@ def end_flags(
     """Whether each step ends its episode, and whether it does so in a terminal state."""
     done = column(tensordict, under_next(done_key)).bool()
     if tensordict.get(under_next(terminated_key), None) is None:
+        if terminated_key not in ("terminated", done_key) or not isinstance(done_key, str):
+            warn_of_missing(
+                under_next(terminated_key),
+                f"every {done_key!r} counts as terminal, time limits too. "
+                "Name the right entry with set_keys(terminated=...), or that one if you mean it.",
+            )
         return done, done
     terminated = column(tensordict, under_next(terminated_key)).bool()
     return done | terminated, terminated
@@ -64,8 +80,8 @@ def next_entries(tensordict: TensorDictBase, keys: Iterable[NestedKey]) -> Tenso
         value = tensordict.get(under_next(key), None)
         if value is None:
             raise KeyError(
-                f"{under_next(key)!r} is missing, and a network reads {key!r}. Data collected with "
-                "compact_obs=True needs TorchRL's NextStateReconstructor on its replay buffer."
+                f"{under_next(key)!r} is missing, and {key!r} is needed after each step too. Store it there; "
+                "for compact_obs=True, add TorchRL's NextStateReconstructor to the replay buffer."
             )
         following.set(key, require_shape(under_next(key), value, entry(tensordict, key).shape))
     return following

@@ -133,7 +133,8 @@ class EpisodeReplayBuffer(ReplayBuffer):
     `extend` takes whole episodes, concatenated or padded, with time as the last dimension.
     `sample` returns `batch_size` episodes concatenated, without padding.
     `demonstrations` are whole episodes that are never evicted and always have the top priority; they count
-    towards the capacity. Other keyword arguments go to `torchrl.data.ReplayBuffer`.
+    towards the capacity. `alpha` and `uniform_share` are the sampler's, and `reward_key` and `done_key` are
+    looked up under "next". Other keyword arguments go to `torchrl.data.ReplayBuffer`.
 
     Examples:
         >>> from offpath.envs import Copy

@@ -4,7 +4,7 @@ import torch
 from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
 
-from offpath.data.entries import entry, per_step, select_rows
+from offpath.data.entries import entry, per_step, select_rows, warn_of_missing
 
 AUTO_MASK_KEYS: tuple[NestedKey, ...] = (("collector", "mask"), "shifted_valid", "validity_mask", "mask")
 # `Sequence` marks burn-in and bootstrap steps with it: they are real, but nothing is learned at them.
@@ -23,6 +23,8 @@ def read_masks(tensordict: TensorDictBase, mask_key: NestedKey | None) -> tuple[
     real = learned = None
     for key in mask_keys(mask_key):
         value = tensordict.get(key, None)
+        if value is None and mask_key != "auto":
+            warn_of_missing(key, "no row counts as padding. Check loss_mask_key.")
         # A bare "mask" marks the padding of split trajectories, but is a usual name for other things too.
         if value is None or (mask_key == "auto" and key == "mask" and not _marks_rows(value, tensordict)):
             continue

@@ -93,6 +93,7 @@ class AlgorithmicEnv(TensorEnv):
         state, chosen = self._episodes, self._chosen(tensordict, "_reset")
         if self.rising:
             self.curriculum.record(chosen & state["done"], state["solved"], state["round"])
+            self.curriculum.abandon_round(when=chosen.all())
         self._episodes = self._draw_episodes().where(chosen, state)
         return self._observe()
 

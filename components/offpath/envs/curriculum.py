@@ -38,3 +38,7 @@ class Curriculum(nn.Module):
         self.level = (self.level + promoted).clamp(max=MAX_LEVEL)
         self.streak = torch.where(complete, streaks[-1] * ~promoted, self.streak)
         self.round, self.reported = self.round + complete, reported & ~complete
+
+    def abandon_round(self, when: Tensor) -> None:
+        """Forget an unfinished round, which holds the shortest episodes alone."""
+        self.reported = self.reported & ~when

@@ -11,7 +11,7 @@ from torch import Tensor
 from torchrl.objectives.value import ValueEstimatorBase
 
 from offpath._torchrl import register_value_estimator
-from offpath.data.entries import column, end_flags, entry, next_entries, per_step, under_next, unique
+from offpath.data.entries import column, end_flags, next_entries, per_step, under_next, unique
 from offpath.estimators.base import Estimator, Estimators, using
 from offpath.functional import candidate_value
 from offpath.modules.bcq_policy import repeat_rows
@@ -133,7 +133,12 @@ class BatchConstrainedEstimator(Estimator):
 
     def _candidate_qvalues(self, tensordict: TensorDictBase, params: TensorDictBase | None) -> Tensor:
         if not self.critics:
-            return entry(tensordict, under_next(self.tensor_keys.value))
+            if (stored := tensordict.get(key := under_next(self.tensor_keys.value), None)) is None:
+                raise KeyError(
+                    f"{key!r} is missing, and this estimator has no critics to compute it; a loss's own has "
+                    "none. Store the candidates' values there, or give value_network and proposal_network."
+                )
+            return stored
         rows = repeat_rows(next_entries(tensordict, self._observed()), self.num_candidates)
         qvalues = self._qvalues(self.proposal_network(rows), params)
         return qvalues.reshape(*tensordict.shape, self.num_candidates, -1)

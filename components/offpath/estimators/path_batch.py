@@ -148,6 +148,7 @@ class PathReader:
         for key in observed:
             following.set(key, select_rows(needs_next, following.get(key), steps.get(key)))
         if any("is_init" in network.in_keys for network in self.networks):
+            self._require_states(batch, real & ~behind(linked))
             # Each run of padding is one sequence: TorchRL pads every sequence to the longest.
             steps.set("is_init", (~behind(linked) & (real | ~behind(~real))).unsqueeze(-1))
         return PathBatch(
@@ -161,6 +162,16 @@ class PathReader:
             needs_next=needs_next,
             starts=usable if learned is None else usable & learned,
         )
+
+    def _require_states(self, batch: TensorDictBase, first: Tensor) -> None:
+        missing = [key for key in unique(self._states()) if batch.get(key, None) is None]
+        if not missing or batch.get("is_init", None) is None or torch.compiler.is_compiling():
+            return
+        if (first & ~per_step(batch, "is_init").bool()).any():
+            raise KeyError(
+                f"a run of steps starts inside an episode, and {missing} is missing. Store the states, "
+                "or leave 'is_init' out of the batch to start each run from a zero state."
+            )
 
     def _states(self) -> list[NestedKey]:
         return [key for network in self.networks for key in state_keys(network)]

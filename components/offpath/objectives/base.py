@@ -23,7 +23,7 @@ class Loss(LossModule):
 
     # The value estimators that the loss can use.
     _estimators: ClassVar[tuple[Enum, ...]]
-    # Settings that the loss holds and its estimator uses.
+    # Settings that the loss holds and `_bind` hands on.
     _estimator_settings: ClassVar[tuple[str, ...]] = ()
     _value_estimator: ValueEstimatorBase
     _rules: ClassVar[dict[str, Rule]] = RULES

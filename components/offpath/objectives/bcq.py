@@ -85,7 +85,7 @@ class BCQLoss(TransitionLoss):
     tensor_keys: _AcceptedKeys
     default_value_estimator = Estimators.BATCH_CONSTRAINED
     _estimators = (Estimators.BATCH_CONSTRAINED, ValueEstimators.TD0)
-    _estimator_settings = ("num_candidates", "min_q_weight")
+    _estimator_settings = ("num_candidates", "min_q_weight", "max_perturbation")
     _schedulable_buffers = frozenset({"min_q_weight", "kl_coeff"})
 
     vae_network: ConditionalVAE
@@ -141,6 +141,7 @@ class BCQLoss(TransitionLoss):
         self._add_coefficient("min_q_weight", min_q_weight)
         self._add_coefficient("kl_coeff", kl_coeff)
         self.num_candidates = num_candidates
+        self.max_perturbation = max_perturbation
         self.check_actions = check_actions
         self.deactivate_vmap = deactivate_vmap
         low, high = (bound.to(self._zero) for bound in _bounds(action_spec, bounds))
@@ -197,6 +198,10 @@ class BCQLoss(TransitionLoss):
     def actor_loss(self, tensordict: TensorDictBase) -> tuple[Tensor, Terms]:
         """The perturbation's term, which has no metrics."""
         return self._actor_term(self._read(tensordict)), {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A closure cannot be pickled. `_bind` makes it again.
+        return {name: value for name, value in super().__getstate__().items() if name != "_all_critics"}
 
     def _terms(self, batch: TensorDictBase) -> Terms:
         transitions = self._read(batch)
@@ -321,6 +326,7 @@ class BCQLoss(TransitionLoss):
         self._make_vmap()
         policy = self.actor_network
         policy.proposal.low, policy.proposal.high = self.low, self.high
+        policy.proposal.max_perturbation = self.max_perturbation
         policy.value_key, policy.num_candidates = self.tensor_keys.state_action_value, self.num_candidates
         # Views of the first critic's slice, which follow every in-place update.
         views = self._first_critic().apply(_like_frozen, TensorDict.from_module(policy.critic))

@@ -110,6 +110,14 @@ def test_successes_that_end_together_are_no_streak():
     assert env.level > 4
 
 
+def test_failures_of_an_abandoned_round_do_not_hold_the_next_one_back():
+    env = Copy(10, level=10)
+    env.rollout(3, solver(env, fails=torch.arange(10) < 5), break_when_any_done=False)
+    play(env, solver(env))
+    env.reset()
+    assert env.level == 11
+
+
 def test_a_frozen_curriculum_stays():
     env = Copy(50, level=5, curriculum=False)
     for _ in range(3):

@@ -191,6 +191,20 @@ class TestKeys:
             with pytest.raises(KeyError, match=f"{key!r}".replace("(", r"\(").replace(")", r"\)")):
                 case.loss()(case.batch().exclude(key))
 
+    def test_a_named_flag_or_mask_that_is_missing_is_pointed_out(self, case):
+        loss, batch = case.loss(), case.batch()
+        batch["next", "terminated"] = batch["next", "done"]
+        expected = loss(batch)
+        with warnings.catch_warnings(action="error"):
+            same(loss(batch.exclude(("next", "terminated"))), expected)
+        loss.set_keys(terminated="dead")
+        with pytest.warns(UserWarning, match="'dead'.* counts as terminal"):
+            same(loss(batch), expected)
+        loss.set_keys(terminated=None)
+        loss.loss_mask_key = "valid"
+        with pytest.warns(UserWarning, match="'valid' is missing"):
+            loss(batch)
+
     def test_in_keys_hold_all_that_is_read_and_keyword_calls_agree(self, case):
         loss, batch = case.loss(), case.batch()
         batch.update({("collector", "mask"): torch.arange(STEPS) < 10, "priority_weight": torch.rand(STEPS)})

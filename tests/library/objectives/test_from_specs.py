@@ -1,5 +1,7 @@
 """`from_specs` on envs' specs as they are, and the policies in a collector."""
 
+import pickle
+
 import pytest
 import torch
 from tensordict import TensorDict
@@ -122,3 +124,17 @@ def test_specs_that_a_loss_cannot_serve_are_refused():
         PCLLoss.from_specs(Unbounded(2), Composite(a=Categorical(2), b=Categorical(2)))
     with pytest.raises(ValueError, match="hidden must be a sequence"):
         PCLLoss.from_specs(Unbounded(2), Categorical(2), hidden=64)
+
+
+def test_bcq_survives_pickling_and_takes_a_new_perturbation_limit():
+    env = GymEnv("Pendulum-v1")
+    loss = BCQLoss.from_specs(env.observation_spec, env.action_spec, hidden=(8,), max_perturbation=1.0)
+    copy, rows = (
+        pickle.loads(pickle.dumps(loss)),
+        env.rollout(5).set("candidate_noise", torch.zeros(5, 10, 2)),
+    )
+    assert torch.equal(copy.policy()(rows.copy())["action"], loss.policy()(rows.copy())["action"])
+    unshifted = copy.vae_network.sample(rows, torch.zeros(5, 2))
+    assert not torch.allclose(copy.policy()(rows)["action"], unshifted)
+    copy.max_perturbation = 0
+    assert torch.allclose(copy.policy()(rows)["action"], unshifted)

@@ -109,3 +109,11 @@ def test_the_scan_backend_agrees(kind):
     loss, memory = recurrent_loss(kind, recurrent_backend="scan")
     batch = episodes([5, 1, 4], terminal=[False, False, True])
     assert_matches_unroll(loss, memory, batch, batch.split([5, 1, 4]))
+
+
+def test_a_slice_from_inside_an_episode_needs_its_state():
+    loss, memory = recurrent_loss(LSTMModule, features=4)
+    batch = collected(loss, memory).exclude(*memory.in_keys[1:-1])
+    assert total(loss(batch)).isfinite() and total(loss(batch[2:].exclude("is_init"))).isfinite()
+    with pytest.raises(KeyError, match="starts inside an episode"):
+        loss(batch[2:])
