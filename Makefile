@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: quick test lint
+.PHONY: quick test test-gpu lint
 
 quick: $(VENV)/.installed
 	$(BIN)/offpath run quick
 
 test: $(VENV)/.installed
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+test-gpu: $(VENV)/.installed
+	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch finds no CUDA device")'
+	$(BIN)/pytest -m gpu
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
@@ -17,5 +21,5 @@ lint: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --editable '.[bench,dev]'
+	$(BIN)/pip install --editable '.[bench,slurm,dev]'
 	touch $@

@@ -7,29 +7,36 @@ from offpath_bench.errors import UserError
 
 # Each worker holds its own copy of torch and of a dataset.
 MAX_DEFAULT_WORKERS = 8
+WORKERS_PER_GPU = 4
 
 
-def resolve_device(name: str) -> str:
-    """The torch device for "auto", "cpu", "cuda" or "cuda:N"."""
-    match = re.fullmatch(r"auto|cpu|cuda(?::([0-9]+))?", name)
+def resolve_devices(name: str) -> list[str]:
+    """The torch devices for "auto", "cpu", "cuda" or "cuda:N"."""
+    match = re.fullmatch(r"auto|cpu|cuda(?::([0-9]{1,6}))?", name)
     if not match:
         raise UserError(f"--device must be auto, cpu, cuda or cuda:N, got {name!r}")
     if name == "cpu":
-        return name
+        return [name]
     import torch
 
-    gpus, index = torch.cuda.device_count() if torch.cuda.is_available() else 0, int(match[1] or 0)
-    if index < gpus:
-        return f"cuda:{index}"
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if chosen := [f"cuda:{index}" for index in range(gpus) if match[1] is None or index == int(match[1])]:
+        return chosen
     if name == "auto":
-        return "cpu"
+        return ["cpu"]
     found = f"only {gpus} CUDA device(s), counted from 0" if gpus else "no CUDA device; use --device cpu"
     raise UserError(f"--device {name}: torch {torch.__version__} finds {found}")
 
 
-def default_workers() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, MAX_DEFAULT_WORKERS)
+def cores() -> int:
+    return (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
+
+
+def default_workers(devices: list[str]) -> int:
+    """On GPUs, each worker needs a second core to measure its policies."""
+    if devices == ["cpu"]:
+        return min(cores(), MAX_DEFAULT_WORKERS)
+    return max(min(cores() // 2, WORKERS_PER_GPU * len(devices)), len(devices))
 
 
 def use_one_thread() -> None:

@@ -10,11 +10,15 @@ from rich.console import Console
 from rich.table import Table
 
 from offpath_bench.algorithms.registry import ALGORITHMS
+from offpath_bench.costs import Speeds, dataset_seconds, run_seconds
 from offpath_bench.datasets.recipe import DatasetRecipe
+from offpath_bench.execution import Setup
 from offpath_bench.experts.catalog import find_expert
 from offpath_bench.matrix import bundled_matrices
 from offpath_bench.plan import Run
 from offpath_bench.regimes import REGIMES
+from offpath_bench.run_folder import RunFolder
+from offpath_bench.slurm import Submission
 from offpath_bench.tasks import BUILT_IN_TASKS, References
 
 if TYPE_CHECKING:
@@ -58,7 +62,25 @@ def show_catalog() -> None:
     show_table(["bundled matrix", "file"], bundled_matrices().items())
 
 
-def show_plan(runs: list[Run]) -> None:
+def show_start(name: str, runs: list[Run], setup: Setup) -> None:
+    possible = [run for run in runs if not run.skip_reason]
+    finished = sum(RunFolder.of(run, setup.out).is_finished() for run in possible)
+    say(
+        f"{name}: {len(possible) - finished} to train on {', '.join(setup.devices)}, "
+        f"{finished} finished already, {len(runs) - len(possible)} skipped"
+    )
+
+
+def show_submission(submission: Submission) -> None:
+    if submission.runs or submission.queued_already:
+        say(
+            f"Submitted {submission.runs} runs and {submission.datasets} datasets; "
+            f"{submission.queued_already} runs were queued already. "
+            "The same command brings the leaderboard up to date."
+        )
+
+
+def show_plan(runs: list[Run], speeds: Speeds | None) -> None:
     trained = [run for run in runs if not run.skip_reason]
     rows = []
     for names, same in groupby(trained, key=_plan_row):
@@ -70,12 +92,18 @@ def show_plan(runs: list[Run]) -> None:
     if rows:
         show_table(["task", "regime", "algorithm", "seeds", "updates", "variant"], rows, numbers=["updates"])
     show_skips(runs)
-    datasets = {run.cell.dataset for run in trained} - {None}
+    datasets = {run.cell.dataset for run in trained if run.cell.dataset}
     updates = sum(run.cell.updates for run in trained)
     say(
         f"runs: {len(trained)}, skipped: {len(runs) - len(trained)}, "
         f"datasets: {len(datasets)}, updates: {updates:,}"
     )
+    if speeds is None:
+        say("For an estimate of the hours, run `offpath speed` first.")
+        return
+    seconds = sum(run_seconds(run, speeds) for run in trained)
+    seconds += sum(dataset_seconds(recipe, speeds) for recipe in datasets)
+    say(f"roughly {seconds / 3600:,.2f} hours of one worker on {speeds.device}")
 
 
 def show_skips(runs: list[Run]) -> None:

@@ -1,5 +1,6 @@
 """A task as TorchRL sees it: its specs and its batched env."""
 
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,15 @@ import offpath.envs
 from offpath_bench.seeding import stream_seed
 from offpath_bench.simulator import observe
 from offpath_bench.tasks import Task, make_gym_env
+
+
+@dataclass
+class Position:
+    """Where a single env is. Its episode's seed and the actions so far lead back there."""
+
+    seed: int
+    episode: int = 0
+    actions: list[Any] = field(default_factory=list)
 
 
 def task_specs(task: Task) -> tuple[Composite, TensorSpec]:
@@ -45,6 +55,7 @@ def make_env(
     seed: int,
     device: torch.device,
     level: int | None = None,
+    position: Position | None = None,
 ) -> EnvBase:
     """`count` envs as one batch, or a single one, carrying whatever the policy keeps between steps."""
     if task.built_in:
@@ -52,7 +63,9 @@ def make_env(
         if primers := get_primers_from_module(policy, warn=False):
             env.append_transform(primers)
     elif count is None:
-        env = GymWrapper(_WithState(task), categorical_action_encoding=True, device=device)
+        env = GymWrapper(
+            _Resumable(task, position or Position(seed)), categorical_action_encoding=True, device=device
+        )
     else:
         vector = gym.vector.SyncVectorEnv(
             [partial(_Plain, task)] * count, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP
@@ -85,15 +98,32 @@ class _Plain(gym.Wrapper[Any, Any, Any, Any]):
         return np.float32(observation)
 
 
-class _WithState(_Plain):
-    """The simulator's state beside each observation, if it can be restored."""
+class _Resumable(_Plain):
+    """A reset goes to `position`, which an episode's end moves on. It observes the simulator's state too."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, position: Position) -> None:
         super().__init__(task)
+        self.position = position
         first, _ = self.reset()
         self.observation_space = gym.spaces.Dict(
             {key: gym.spaces.Box(-np.inf, np.inf, each.shape, each.dtype) for key, each in first.items()}
         )
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        seen, _ = super().reset(seed=stream_seed(self.position.seed, self.position.episode))
+        for action in self.position.actions:
+            seen, *_ = super().step(self._in_space(action))
+        return seen, {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self.position.actions.append(np.asarray(action).tolist())
+        outcome = super().step(self._in_space(self.position.actions[-1]))
+        if outcome[2] or outcome[3]:
+            self.position.episode, self.position.actions = self.position.episode + 1, []
+        return outcome
+
+    def _in_space(self, action: Any) -> Any:
+        return np.array(action, self.action_space.dtype) if isinstance(action, list) else action
 
     def _observe(self, observation: Any) -> Any:
         return observe(self.env, observation)

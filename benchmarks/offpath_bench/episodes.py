@@ -48,46 +48,38 @@ def play(
             yield from _play_wave(envs, policy, [stream_seed(seed, first + i) for i in range(wave)], device)
 
 
-def greedy_returns(
-    task: Task, policy: Policy, episodes: int, seed: int, device: torch.device = CPU
-) -> torch.Tensor:
+def greedy_returns(task: Task, policy: Policy, episodes: int, seed: int) -> torch.Tensor:
     """The returns of episodes without exploration."""
-    with greedy(seed, device), closing(play(task, policy, seed, min(episodes, MAX_WAVE), device)) as stream:
+    with greedy(seed), closing(play(task, policy, seed, min(episodes, MAX_WAVE))) as stream:
         return torch.stack([episode["next", "reward"].double().sum() for episode in islice(stream, episodes)])
 
 
 def true_values(
-    task: Task,
-    policy: Policy,
-    pairs: TensorDictBase,
-    gamma: float,
-    steps: int,
-    seed: int,
-    device: torch.device = CPU,
+    task: Task, policy: Policy, pairs: TensorDictBase, gamma: float, steps: int, seed: int
 ) -> torch.Tensor:
     """The discounted return of taking each stored action in its stored state, and then following `policy`.
 
     The task's own time limit gives way to `steps`, since a critic bootstraps through it.
     """
     values = []
-    with greedy(seed, device), ExitStack() as stack:
+    with greedy(seed), ExitStack() as stack:
         limited = replace(task, time_limit=steps)
         envs = [stack.enter_context(make_gym_env(limited)) for _ in range(min(len(pairs), MAX_WAVE))]
         for starts in pairs.cpu().split(MAX_WAVE):
-            for episode in _play_wave(envs[: len(starts)], policy, [seed] * len(starts), device, starts):
+            for episode in _play_wave(envs[: len(starts)], policy, [seed] * len(starts), CPU, starts):
                 rewards = episode["next", "reward"].double().flatten()
                 values.append(rewards @ gamma ** torch.arange(len(rewards), dtype=torch.float64))
     return torch.stack(values)
 
 
 @contextmanager
-def greedy(seed: int, device: torch.device) -> Iterator[None]:
+def greedy(seed: int, device: torch.device = CPU) -> Iterator[None]:
     """No exploration, and a random stream apart from training's."""
     with (
         torch.random.fork_rng([device] if device.type == "cuda" else []),
         set_exploration_type(ExplorationType.DETERMINISTIC),
     ):
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)
         yield
 
 

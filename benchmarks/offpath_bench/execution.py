@@ -1,72 +1,101 @@
 """Running what a matrix still lacks. Only the workers import torch."""
 
+from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from offpath_bench.algorithms.registry import ALGORITHMS, find_algorithm
+from offpath_bench.costs import dataset_seconds, run_seconds
 from offpath_bench.datasets.recipe import DatasetRecipe
-from offpath_bench.devices import use_one_thread
+from offpath_bench.devices import cores, use_one_thread
+from offpath_bench.groups import groups
 from offpath_bench.plan import Run
 from offpath_bench.progress import Progress
 from offpath_bench.run_folder import RunFolder
 from offpath_bench.workers import Ended, Job, Report, run_jobs
 
-# The time of one collected step, on the scale of an algorithm's `update_cost`.
-STEP_COST = 0.03
+MAX_EVALUATORS = 8
 
 
-def execute(runs: list[Run], out: Path, device: str, workers: int) -> None:
-    """Make the datasets and train the runs. A failure is recorded in its run's folder."""
-    datasets = {
-        recipe: Job(f"dataset {recipe.name}", partial(_make_dataset, recipe), _dataset_cost(recipe))
-        for run in runs
-        if (recipe := run.cell.dataset)
+@dataclass(frozen=True)
+class Setup:
+    """Where and how runs train. Of these, only the kind of device has a bearing on their results."""
+
+    out: Path
+    devices: Sequence[str]
+    workers: int
+    checkpoint_seconds: float
+
+    def unfinished_groups(self, runs: list[Run]) -> list[list[Run]]:
+        found = groups([run for run in runs if not run.skip_reason], on_gpu=self.devices[0] != "cpu")
+        return [
+            group for group in found if not all(RunFolder.of(run, self.out).is_finished() for run in group)
+        ]
+
+
+def execute(chosen: list[list[Run]], setup: Setup, datasets: Sequence[DatasetRecipe] = ()) -> None:
+    """Make `datasets` and those that the groups need, and train. A run's folder records its failure."""
+    makers = {
+        recipe: Job(f"dataset {recipe.name}", partial(_make_dataset, recipe, setup), dataset_seconds(recipe))
+        for recipe in (*datasets, *needed_datasets(chosen))
     }
-    run_of = {
+    group_of = {
         Job(
-            run.label,
-            partial(_train, run, RunFolder.of(run, out), device),
-            find_algorithm(run.cell.algorithm).update_cost * run.cell.updates,
-            after=datasets[run.cell.dataset] if run.cell.dataset else None,
-        ): run
-        for run in runs
+            _label(group),
+            partial(_train, group, setup),
+            sum(map(run_seconds, group)),
+            after=makers[group[0].cell.dataset] if group[0].cell.dataset else None,
+        ): group
+        for group in chosen
     }
     # The longest first, so that no worker is left with a long one at the end.
-    jobs = [*datasets.values(), *sorted(run_of, key=lambda job: -job.cost)]
-    with Progress(jobs) as progress, closing(run_jobs(jobs, workers)) as events:
+    jobs = [*makers.values(), *sorted(group_of, key=lambda job: -job.cost)]
+    with Progress(jobs) as progress, closing(run_jobs(jobs, setup.workers)) as events:
         for job, event in events:
             if not isinstance(event, Ended):
                 progress.advance(job, event)
-            elif job in run_of:
-                progress.finish(job, _conclude(run_of[job], RunFolder.of(run_of[job], out), event))
+            elif job in group_of:
+                progress.finish(job, "; ".join(_conclude(run, setup.out, event) for run in group_of[job]))
             else:
                 progress.finish(job, f"failed: {event.failure.reason}" if event.failure else "ready")
 
 
-def _dataset_cost(recipe: DatasetRecipe) -> float:
-    return recipe.steps * (STEP_COST + (ALGORITHMS["ddpg"].update_cost if recipe.behaviour else 0))
+def needed_datasets(chosen: list[list[Run]]) -> list[DatasetRecipe]:
+    return list(dict.fromkeys(recipe for group in chosen if (recipe := group[0].cell.dataset)))
 
 
-def _conclude(run: Run, folder: RunFolder, end: Ended) -> str:
-    if end.failure:
+def _label(group: list[Run]) -> str:
+    return ", ".join([group[0].label, *(str(run.seed) for run in group[1:])])
+
+
+def _conclude(run: Run, out: Path, end: Ended) -> str:
+    folder = RunFolder.of(run, out)
+    if end.failure and not folder.is_finished():
         folder.start(run)
         folder.fail(end.failure.reason, end.failure.details)
-        return f"failed: {end.failure.reason}"
     result = folder.result()
     assert result is not None
+    if result.status == "failed":
+        return f"failed: {result.reason}"
     return f"{result.status}, return {result.final_return:,.1f}, {result.seconds:.0f} s"
 
 
-def _make_dataset(recipe: DatasetRecipe, report: Report) -> None:
+def _make_dataset(recipe: DatasetRecipe, setup: Setup, report: Report, slot: int) -> None:
     use_one_thread()
     from offpath_bench.datasets.make import ensure_dataset
 
-    ensure_dataset(recipe, report)
+    ensure_dataset(recipe, report, setup.checkpoint_seconds)
 
 
-def _train(run: Run, folder: RunFolder, device: str, report: Report) -> None:
+def _train(group: list[Run], setup: Setup, report: Report, slot: int) -> None:
     use_one_thread()
+    import torch
+
     from offpath_bench.training.run import train
 
-    train(run, folder, device, report)
+    device, evaluators = torch.device(setup.devices[slot % len(setup.devices)]), 0
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        evaluators = min(max(cores() // setup.workers - 1, 1), MAX_EVALUATORS)
+    train(group, setup.out, device, report, setup.checkpoint_seconds, evaluators)

@@ -63,6 +63,8 @@ class Grid(Settings):
     value_steps: Annotated[int, Field(ge=1, le=100_000)] = 500
     # In place of the matrix's.
     seeds: Seeds | None = None
+    # The most seeds of an offline cell that train as one batch. By default it depends on the device.
+    seeds_together: Annotated[int, Field(ge=1, le=100)] | None = None
     options: dict[str, dict[str, Any]] = Field(default_factory=dict)
     # The options of the DDPG agent behind `final_buffer` and `concurrent`.
     behaviour: dict[str, Any] = Field(default_factory=dict)

@@ -53,6 +53,7 @@ class Run:
     # The settings that differ from the defaults.
     variant: str
     skip_reason: str | None = None
+    seeds_together: int | None = None
 
     @property
     def id(self) -> str:
@@ -61,6 +62,11 @@ class Run:
     @property
     def label(self) -> str:
         return f"{self.cell.task} {self.cell.regime} {self.cell.algorithm} seed {self.seed}"
+
+    @property
+    def is_static(self) -> bool:
+        """Whether its loss is known to read nothing back, and so can be captured and batched over seeds."""
+        return self.cell.algorithm in ALGORITHMS and not self.task.built_in
 
     @property
     def task(self) -> Task:
@@ -115,7 +121,7 @@ def _cell_runs(matrix: Matrix, grid: Grid, task: Task, regime: str, name: str) -
             if value != usual.get(key)
         )
         for seed in grid.seeds or matrix.seeds:
-            yield Run(matrix.name, cell, seed, variant or "default", reason)
+            yield Run(matrix.name, cell, seed, variant or "default", reason, grid.seeds_together)
 
 
 def _why_skipped(name: str, task: Task, regime_name: str) -> str | None:

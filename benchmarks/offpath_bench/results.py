@@ -9,10 +9,12 @@ import pandas as pd
 from offpath_bench.experts.catalog import find_references
 from offpath_bench.files import replacing
 from offpath_bench.plan import Run
-from offpath_bench.run_folder import Result, RunFolder
+from offpath_bench.run_folder import PHASES, Result, RunFolder
 from offpath_bench.tasks import find_task
 
 FORMAT_VERSION = 1
+# A spreadsheet would run text with this start. Text that only looks escaped is escaped too, to be read back.
+FORMULA = r"'*[=+\-@\t\r]"
 
 # Algorithms are ranked against each other within these.
 CONTEST = ["matrix", "task", "regime", "dataset"]
@@ -26,7 +28,9 @@ RUN_COLUMNS = {
     **dict.fromkeys(["updates", "env_steps"], "Int64"),
     **dict.fromkeys(["threshold_iterations", "threshold_env_steps"], "Int64"),
     **dict.fromkeys(["value_estimate", "true_value", "seconds"], "float64"),
-    **dict.fromkeys(["device", "version", "reason"], "string"),
+    **{f"seconds_{phase}": "float64" for phase in PHASES},
+    "seeds_together": "Int64",
+    **dict.fromkeys(["device", "engine", "version", "reason"], "string"),
 }
 LEADERBOARD_COLUMNS = [
     *CONTEST,
@@ -37,9 +41,14 @@ LEADERBOARD_COLUMNS = [
 
 
 def runs_table(runs: list[Run], out: Path) -> pd.DataFrame:
-    return (
-        pd.DataFrame([_row(run, out) for run in runs], columns=list(RUN_COLUMNS)).astype(RUN_COLUMNS).round(3)
-    )
+    """A row for each run that has ended or is skipped."""
+    rows = [_row(run, result) for run in runs if (result := _result(run, out))]
+    return in_order(pd.DataFrame(rows, columns=list(RUN_COLUMNS)).astype(RUN_COLUMNS).round(3))
+
+
+def in_order(runs: pd.DataFrame) -> pd.DataFrame:
+    """One that needs no matrix, so that merged shards give the table of a single command."""
+    return runs.sort_values([*CELL, "seed", "run_id"], ignore_index=True)
 
 
 def leaderboard(runs: pd.DataFrame) -> pd.DataFrame:
@@ -67,30 +76,36 @@ def leaderboard(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
-    table = table.assign(format_version=FORMAT_VERSION)
-    text_columns: list[str] = list(table.select_dtypes("string").columns)
-    for column in text_columns:
-        # A spreadsheet would run such text as a formula.
-        table[column] = table[column].str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
+    table = _with_text_replaced(table, f"^({FORMULA})", r"'\1").assign(format_version=FORMAT_VERSION)
     with replacing(path) as scratch:
         table.to_csv(scratch, index=False, lineterminator="\n")
 
 
-def _row(run: Run, out: Path) -> dict[str, Any]:
-    cell = run.cell
-    result = (
-        Result(status="skipped", reason=run.skip_reason)
-        if run.skip_reason
-        else RunFolder.of(run, out).result()
-    )
-    assert result is not None
-    score = None
+def unescaped(table: pd.DataFrame) -> pd.DataFrame:
+    """The text as it was before `write_csv`."""
+    return _with_text_replaced(table, f"^'({FORMULA})", r"\1")
+
+
+def _with_text_replaced(table: pd.DataFrame, old: str, new: str) -> pd.DataFrame:
+    names: list[str] = list(table.select_dtypes("string").columns)
+    return table.assign(**{name: table[name].str.replace(old, new, regex=True) for name in names})
+
+
+def _result(run: Run, out: Path) -> Result | None:
+    if run.skip_reason:
+        return Result(status="skipped", reason=run.skip_reason)
+    return RunFolder.of(run, out).result()
+
+
+def _row(run: Run, result: Result) -> dict[str, Any]:
+    cell, score = run.cell, None
     if result.final_return is not None:
         references = find_references(find_task(cell.task))
         if references and references.expert > references.random:
             score = 100 * (result.final_return - references.random) / (references.expert - references.random)
     return {
         **asdict(result),
+        **{f"seconds_{phase}": seconds for phase, seconds in (result.seconds_by_phase or {}).items()},
         "run_id": run.id,
         "matrix": run.matrix,
         "task": cell.task,

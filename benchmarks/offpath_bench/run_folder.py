@@ -11,6 +11,7 @@ from offpath_bench.versions import versions
 
 # Covers every file in the folder.
 FORMAT_VERSION = 1
+PHASES = ("setup", "collection", "updates", "evaluation", "checkpoints")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +26,10 @@ class Result:
     value_estimate: float | None = None
     true_value: float | None = None
     seconds: float | None = None
+    seconds_by_phase: dict[str, float] | None = None
     device: str | None = None
+    engine: str | None = None
+    seeds_together: int | None = None
     data_return: float | None = None
     data_sha256: str | None = None
     version: str | None = None

@@ -9,8 +9,8 @@ from torch import nn
 from offpath_bench.files import replacing
 
 
-def save_weights(module: nn.Module, path: Path) -> None:
-    arrays = {name: tensor.cpu().numpy() for name, tensor in module.state_dict().items()}
+def save_weights(weights: dict[str, torch.Tensor], path: Path) -> None:
+    arrays = {name: tensor.cpu().numpy() for name, tensor in weights.items()}
     with replacing(path) as scratch:
         np.savez_compressed(scratch, **arrays)
 

@@ -11,14 +11,20 @@ from multiprocessing.connection import Connection, wait
 
 Report = Callable[[float], None]
 REPORT_INTERVAL = 0.25
-GRACE_SECONDS = 3.0
+# How long workers have to save a checkpoint.
+GRACE_SECONDS = 20.0
+
+
+class Stopped(BaseException):
+    """Is raised by a worker's `report` once the command has gone, or has asked it to stop."""
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
     label: str
-    # Is pickled, and called in a worker with a function that takes the share of the work done.
-    work: Callable[[Report], None]
+    # Is pickled, and called in a worker with a function that takes the share of the work done, and a slot:
+    # a number below that of the workers, which no other worker has.
+    work: Callable[[Report, int], None]
     cost: float
     after: "Job | None" = None
 
@@ -47,7 +53,9 @@ def run_jobs(jobs: Sequence[Job], workers: int) -> Generator[tuple[Job, float | 
                     )
                     yield job, ended[job]
                     continue
-                worker = idle.pop() if idle else _Worker()
+                worker = (
+                    idle.pop() if idle else _Worker(min(set(range(workers)) - {each.slot for each in busy}))
+                )
                 busy[worker] = job
                 worker.send(job)
                 yield job, 0.0
@@ -64,8 +72,9 @@ def run_jobs(jobs: Sequence[Job], workers: int) -> Generator[tuple[Job, float | 
         # All are told first, so that they wind down together.
         for worker in (*idle, *busy):
             worker.connection.close()
+        deadline = time.monotonic() + GRACE_SECONDS
         for worker in (*idle, *busy):
-            worker.stop()
+            worker.stop(max(deadline - time.monotonic(), 0))
 
 
 def _next_ready(pending: list[Job], ended: dict[Job, Ended]) -> Job | None:
@@ -75,11 +84,12 @@ def _next_ready(pending: list[Job], ended: dict[Job, Ended]) -> Job | None:
 
 
 class _Worker:
-    def __init__(self) -> None:
+    def __init__(self, slot: int) -> None:
+        self.slot = slot
         # A forked process could not use CUDA.
         context = multiprocessing.get_context("spawn")
         self.connection, theirs = context.Pipe()
-        self.process = context.Process(target=_serve, args=(theirs,), daemon=True)
+        self.process = context.Process(target=_serve, args=(theirs, slot))
         self.process.start()
         theirs.close()
 
@@ -97,31 +107,35 @@ class _Worker:
             return Ended(Failure(reason, f"{reason}. A code of -9 usually means that memory ran out.\n"))
         return message
 
-    def stop(self) -> None:
+    def stop(self, grace: float = GRACE_SECONDS) -> None:
         """The process ends when it next uses its connection; a killed one would leave its semaphores."""
         self.connection.close()
-        self.process.join(GRACE_SECONDS)
+        self.process.join(grace)
         self.process.kill()
         self.process.join()
 
 
-def _serve(connection: Connection) -> None:
-    # Ctrl-C reaches the whole process group; the parent stops the workers.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _serve(connection: Connection, slot: int) -> None:
+    # These often reach the whole process group, the last from Slurm; the parent stops the workers.
+    for each in (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGUSR2", signal.SIGTERM)):
+        signal.signal(each, signal.SIG_IGN)
     last_report = 0.0
 
     def report(share: float) -> None:
         nonlocal last_report
         if time.monotonic() - last_report > REPORT_INTERVAL:
             last_report = time.monotonic()
-            connection.send(float(share))
+            try:
+                connection.send(float(share))
+            except ConnectionError:
+                raise Stopped from None
 
     # A broken connection means that the parent is gone.
-    with suppress(EOFError, ConnectionError):
+    with suppress(EOFError, ConnectionError, Stopped):
         while True:
             work = connection.recv()
             try:
-                work(report)
+                work(report, slot)
                 outcome = Ended()
             except Exception as error:
                 outcome = Ended(Failure(f"{type(error).__name__}: {error}", traceback.format_exc()))

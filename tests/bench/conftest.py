@@ -15,10 +15,16 @@ def cache(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def shared_cache(cache, tmp_path_factory, monkeypatch):
+    """One for many tests, which then share their datasets."""
+    monkeypatch.setenv("OFFPATH_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "shared"))
+
+
+@pytest.fixture
 def start(tmp_path):
     """Starts the real command in an empty folder. It can import the tasks of `tests.bench.toy_tasks`."""
 
-    def start(*arguments, **environment):
+    def start(*arguments, preexec_fn=None, **environment):
         return subprocess.Popen(
             [sys.executable, "-m", "offpath_bench", *map(str, arguments)],
             cwd=tmp_path,
@@ -27,6 +33,7 @@ def start(tmp_path):
             stderr=subprocess.PIPE,
             text=True,
             start_new_session=True,
+            preexec_fn=preexec_fn,
         )
 
     return start

@@ -1,20 +1,24 @@
 """Matrices and single runs for the harness's tests."""
 
 import json
+import time
 
+import numpy as np
 import torch
+from tensordict import TensorDict
 
 from offpath_bench.algorithms.registry import ALGORITHMS
 from offpath_bench.datasets.make import ensure_dataset
 from offpath_bench.matrix import Matrix
 from offpath_bench.plan import plan_runs
 from offpath_bench.run_folder import RunFolder
-from offpath_bench.training.learner import Learner
 from offpath_bench.training.run import train
+from offpath_bench.training.team import Team
 
 AIM, RAISES, DIES, PIXELS, LAKE = (
     f"tests.bench.toy_tasks:{name}-v0" for name in ("Aim", "Raises", "Dies", "Pixels", "Lake")
 )
+CPU, NEVER = torch.device("cpu"), 1e9
 SMALL = {"hidden": [16], "batch_size": 8}
 
 
@@ -52,21 +56,63 @@ def planned(*grids, name="test", seeds=(0,)):
     return plan_runs(Matrix.model_validate({"name": name, "seeds": list(seeds), "grid": list(grids)}))
 
 
+def quiet(*arguments):
+    pass
+
+
 def prepared(one_grid, seed):
     (run,) = planned(one_grid, seeds=[seed])
     assert run.skip_reason is None
     if run.cell.dataset:
-        ensure_dataset(run.cell.dataset, lambda share: None)
+        ensure_dataset(run.cell.dataset, quiet, NEVER)
     return run
 
 
+def team_of(one_grid, seeds=(0,), device="cpu"):
+    return Team([prepared(one_grid, seed) for seed in seeds], torch.device(device))
+
+
 def learner_of(one_grid, seed=0):
-    return Learner(prepared(one_grid, seed), torch.device("cpu"))
+    return team_of(one_grid, [seed]).learners[0]
+
+
+def batches(learner):
+    while True:
+        yield from map(learner.source.batch, learner.source.iteration())
+
+
+def weights_of(module):
+    return TensorDict.from_module(module).detach().cpu().clone().to_dict()
 
 
 def trained(out, one_grid, seed=0, device="cpu"):
     """The folder of the grid's only run, trained in this process."""
     run = prepared(one_grid, seed)
-    folder = RunFolder.of(run, out)
-    train(run, folder, device, lambda share: None)
-    return folder
+    train([run], out, torch.device(device), quiet, NEVER)
+    return RunFolder.of(run, out)
+
+
+def wait_until(condition, seconds=200):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return found
+
+
+def checkpoints_in(out):
+    """Oldest first. A file that is still being written starts with a dot."""
+    return sorted(out.glob("runs/*/checkpoints-*/[0-9]*.pt"))
+
+
+def stored_numbers(out):
+    """Every run's learning curve and final weights."""
+    curves = {path.parent.name: path.read_text() for path in out.glob("runs/*/curve.csv")}
+    assert curves
+    return {
+        name: (
+            curve,
+            {key: each.tobytes() for key, each in np.load(out / "runs" / name / "policy.npz").items()},
+        )
+        for name, curve in curves.items()
+    }

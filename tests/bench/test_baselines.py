@@ -8,13 +8,12 @@ from torch.testing import assert_close
 from torchrl.envs import ExplorationType, set_exploration_type
 
 from offpath_bench.steps import episode_lengths
-from offpath_bench.training.update import update
-from tests.bench.support import AIM, SMALL, grid, learner_of, small
+from tests.bench.support import AIM, SMALL, batches, grid, learner_of, small, team_of
 
 
 def agent_and_batch(algorithm, task, regime, **options):
     learner = learner_of(grid(algorithm, task, regime, small(algorithm) | options))
-    return learner.agent, next(learner.source.batches())
+    return learner.agent, next(batches(learner))
 
 
 def unrolled(network, episode, key):
@@ -90,48 +89,60 @@ def test_binned_dqn_regresses_every_dimension_to_the_mean_of_the_maxima():
     assert_close(acted["action"], -0.9 + 0.2 * acted["action_value"].argmax(-1))
 
 
-def moved_by_each_update(agent, batch, tensors, updates):
+def moved_by_each_update(team, tensors, updates):
     moved = []
-    for number in range(1, updates + 1):
+    for _ in range(updates):
         before = tensors.data.clone()
-        update(agent, batch.copy(), number)
+        team.iterate()
         moved.append(bool((tensors.data != before).any()))
     return moved
 
 
-def test_td3_bc_delays_its_actor_and_its_targets_and_clones_in_half_ranges():
-    agent, batch = agent_and_batch("td3_bc", AIM, "random")
-    miss = (agent.policy(batch.copy())["action"] - batch["action"]) / 5
-    assert_close(agent.loss(batch)["bc_loss"], miss.square().mean())
-    for name, pattern in (
-        ("actor", [False, True]),
-        ("target_qvalue", [False, True]),
-        ("qvalue", [True, True]),
-    ):
-        assert (
-            moved_by_each_update(agent, batch, getattr(agent.loss, f"{name}_network_params"), 4)
-            == 2 * pattern
-        )
+def test_td3_bc_delays_its_actor_and_its_targets():
+    team = team_of(grid("td3_bc", AIM, "random"))
+    for name, pattern in {
+        "actor": [False, True],
+        "target_qvalue": [False, True],
+        "qvalue": [True, True],
+    }.items():
+        weights = getattr(team.learners[0].agent.loss, f"{name}_network_params")
+        assert moved_by_each_update(team, weights, 4) == 2 * pattern
+
+
+def test_td3_bc_clones_in_half_ranges_and_smooths_its_target_with_clipped_noise():
+    agent, batch = agent_and_batch("td3_bc", AIM, "random", policy_noise=3.0, noise_clip=1.5)
+    loss, out = agent.loss, agent.loss(batch)
+    assert_close(
+        out["bc_loss"], ((agent.policy(batch.copy())["action"] - batch["action"]) / 5).square().mean()
+    )
+    following = agent.policy(batch["next"].copy())
+    following["action"] = (following["action"] / 5 - 1 + (3 * batch["target_noise"]).clamp(-1.5, 1.5)).clamp(
+        -1, 1
+    )
+    values = []
+    for weights in loss.target_qvalue_network_params.unbind(0):
+        with weights.to_module(loss.qvalue_network):
+            values.append(loss.qvalue_network(following)["state_action_value"])
+    assert_close(out["target_value"], (batch["next", "reward"] + 0.99 * torch.minimum(*values))[:, 0])
 
 
 def test_dqn_copies_its_target_once_a_period():
-    agent, batch = agent_and_batch("dqn", "CartPole-v1", "random", target_period=3)
-    loss = agent.loss
-    assert moved_by_each_update(agent, batch, loss.target_value_network_params, 6) == [False, False, True] * 2
+    team = team_of(grid("dqn", "CartPole-v1", "random", SMALL | {"target_period": 3}))
+    loss = team.learners[0].agent.loss
+    assert moved_by_each_update(team, loss.target_value_network_params, 9) == [False, False, True] * 3
     assert (loss.target_value_network_params.data == loss.value_network_params.data).all()
 
 
 def test_iql_scales_its_weights_by_the_datas_returns_and_anneals_the_actor_alone():
-    learner = learner_of(grid("iql", AIM, "random", SMALL))
-    returns = learner.source.steps["next", "reward"].view(-1, 5).sum(1)[:-1]
-    assert learner.agent.loss.temperature == pytest.approx(
+    team = team_of(grid("iql", AIM, "random", SMALL))
+    agent, returns = team.learners[0].agent, team.data.steps["next", "reward"].view(-1, 5).sum(1)[:-1]
+    assert agent.loss.temperature == pytest.approx(
         3 * 1000 / (returns.max() - returns.min()).item(), rel=1e-4
     )
-    rates = [
-        [group["lr"] for group in learner.agent.optimizer.param_groups]
-        for _ in learner.learn(lambda share: None)
-    ]
-    assert rates == [pytest.approx([1.5e-4, 3e-4]), pytest.approx([0, 3e-4])]
+    for expected in ([1.5e-4, 3e-4], [0, 3e-4]):
+        for _ in range(10):
+            team.iterate()
+        assert [float(group["lr"]) for group in agent.optimizer.param_groups] == pytest.approx(expected)
 
 
 def test_vae_bc_has_bcqs_vae_loss():

@@ -31,7 +31,7 @@ def test_a_matrix_runs_alike_on_any_number_of_workers_and_is_not_run_twice(offpa
     (out,) = (tmp_path / "results").iterdir()
     runs, board = pd.read_csv(out / "runs.csv"), pd.read_csv(out / "leaderboard.csv")
     assert set(RUN_COLUMNS.split()) <= set(runs) and set(BOARD_COLUMNS.split()) <= set(board)
-    assert runs["status"].tolist() == ["ok"] * 4 + ["skipped"] * 2 + ["ok"] * 2
+    assert runs["status"].tolist() == ["ok"] * 6 + ["skipped"] * 2
     assert board.select_dtypes("number").columns.tolist() == board.columns.tolist()[6:]
     assert (
         str(out / "leaderboard.csv") in first.stdout
@@ -79,9 +79,9 @@ def test_failures_are_recorded_and_tried_again_and_stop_nothing_else(offpath, tm
     grids = grid("pcl", DIES, "online"), grid("bc", f"{RAISES} {AIM}", "random")
     matrix = write_matrix(tmp_path / "m.toml", *grids)
     finished = offpath("run", matrix, "--out", "out", "--device", "cpu", "--workers", 1)
-    runs = pd.read_csv(tmp_path / "out" / "runs.csv")
+    runs = pd.read_csv(tmp_path / "out" / "runs.csv", index_col="task").loc[[DIES, RAISES, AIM]]
     assert finished.returncode == 1 and runs["status"].tolist() == ["failed", "failed", "ok"]
-    assert "exit code -9" in runs["reason"][0] and "the simulator broke" in runs["reason"][1]
+    assert "exit code -9" in runs["reason"][DIES] and "the simulator broke" in runs["reason"][RAISES]
     assert runs["final_return"].isna().tolist() == [True, True, False]
     assert pd.read_csv(tmp_path / "out" / "leaderboard.csv")["failed"].sum() == 2
     assert any("Traceback" in path.read_text() for path in tmp_path.glob("out/runs/*/error.txt"))
@@ -111,6 +111,9 @@ def test_one_command_owns_a_folder_and_ctrl_c_leaves_no_process(start, offpath, 
         (["run", "quick", "--device", "gpu"], "must be auto, cpu, cuda or cuda:N"),
         (["run", "quick", "--workers", "0"], "--workers"),
         (["run", "quick", "--device", "cpu", "--out", "bad.toml"], "File exists"),
+        (["run", "quick", "--shard", "0/2"], "I from 1 to N"),
+        (["run", "quick", "--gpus", "1"], "--gpus needs --slurm"),
+        (["report", "absent"], "No such file or directory: 'absent'"),
         (["run", "bad.toml"], "unknown algorithm 'bqc'"),
         (["plan", "quik"], "the nearest is 'quick'"),
         (["expert", "CartPole-v1"], "its actions are discrete"),

@@ -11,7 +11,7 @@ from offpath_bench import load_policy
 from offpath_bench.algorithms.registry import ALGORITHMS
 from offpath_bench.episodes import play
 from offpath_bench.regimes import REGIMES
-from offpath_bench.training import run as training
+from offpath_bench.training import team as training
 from tests.bench.support import grid, planned, small, trained
 
 TASKS = "Hopper-v5 CartPole-v1 DuplicatedInput SyntheticTree"
@@ -21,11 +21,7 @@ CELLS = [
     if not run.skip_reason
 ]
 
-
-@pytest.fixture(autouse=True)
-def cache(tmp_path_factory, monkeypatch):
-    """One for all the cells, which then share their datasets."""
-    monkeypatch.setenv("OFFPATH_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "shared"))
+pytestmark = pytest.mark.usefixtures("shared_cache")
 
 
 def test_every_algorithm_and_every_regime_has_a_cell():

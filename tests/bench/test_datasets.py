@@ -14,12 +14,12 @@ from offpath_bench.datasets.make import ensure_dataset
 from offpath_bench.datasets.store import read_dataset
 from offpath_bench.errors import UserError
 from offpath_bench.regimes import REGIMES
-from tests.bench.support import AIM, grid, planned
+from tests.bench.support import AIM, NEVER, grid, planned, quiet
 
 
 def made(task, regime="random", **settings):
     recipe = planned(grid("pcl", task, regime, **settings))[0].cell.dataset
-    ensure_dataset(recipe, lambda share: None)
+    ensure_dataset(recipe, quiet, NEVER)
     return recipe
 
 

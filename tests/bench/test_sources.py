@@ -8,9 +8,22 @@ import torch
 
 from offpath_bench.datasets.store import read_dataset
 from offpath_bench.steps import episode_lengths, episode_sums
+from offpath_bench.training.checkpoints import Checkpoints
 from offpath_bench.training.priorities import Priorities
 from offpath_bench.training.update import update
-from tests.bench.support import AIM, SMALL, grid, learner_of, prepared, small, trained
+from tests.bench.support import (
+    AIM,
+    NEVER,
+    SMALL,
+    batches,
+    grid,
+    learner_of,
+    prepared,
+    quiet,
+    small,
+    team_of,
+    trained,
+)
 from tests.library.support import assert_frequencies
 
 TRAINER = {"hidden": [32, 32], "gamma": 0.5, "actor_learning_rate": 0.003, "critic_weight_decay": 0.0}
@@ -27,7 +40,7 @@ def test_a_concurrent_learner_sees_the_first_share_of_the_data_and_no_statistic_
     settings = {"updates": 10, "dataset_steps": 50, "behaviour": SMALL}
     learner = learner_of(grid(algorithm, AIM, "concurrent", {"batch_size": 500}, **settings))
     steps = read_dataset(learner.run.cell.dataset.folder).steps
-    for number, batch in enumerate(islice(learner.source.batches(), 10), start=1):
+    for number, batch in enumerate(islice(batches(learner), 10), start=1):
         assert rows_of(batch, steps).unique().tolist() == list(range(5 * number))
     assert (learner.policy.mean == 0).all() and (learner.policy.std == 1).all()
 
@@ -59,8 +72,8 @@ def test_ten_perfect_demonstrations_outlast_the_replay_and_lead_it(algorithm):
     learner = learner_of(grid(algorithm, "ReversedAddition", "online_demos", SMALL | {"replay_episodes": 20}))
     source = learner.source
     shown = source.buffer[:10]
-    for number, batch in enumerate(islice(source.batches(), 20), start=1):
-        update(learner.agent, batch, number)
+    for batch in islice(batches(learner), 20):
+        update([learner.agent], [batch])
     assert len(source.buffer) == 20 and (source.buffer[:10] == shown).all()
     returns = episode_sums(shown, shown["next", "reward"])
     assert (
@@ -76,18 +89,24 @@ def test_ten_perfect_demonstrations_outlast_the_replay_and_lead_it(algorithm):
 
 def test_fresh_episodes_are_whole_and_all_the_current_policys():
     learner = learner_of(grid("a2c", "Copy", "online"))
-    batches, (*_, bias) = learner.source.batches(), learner.policy.parameters()
+    fresh, (*_, bias) = batches(learner), learner.policy.parameters()
     for action in (0, 1, 3, 4):
         bias.data.zero_()[action] = 100
-        batch = next(batches)
+        batch = next(fresh)
         assert (batch["action"] == action).all() and len(episode_lengths(batch)) == 8
         assert torch.equal(batch["previous_action"] == 20, batch["next", "done"][:, 0].roll(1))
+
+
+def test_each_first_observation_is_that_of_the_episode_that_follows():
+    batch = torch.cat(list(islice(batches(learner_of(grid("a2c", "CartPole-v1", "online"))), 10)))
+    position, speed = batch["observation"][:, 0], batch["observation"][:, 1]
+    torch.testing.assert_close(batch["next", "observation"][:, 0], position + 0.02 * speed)
 
 
 def test_trust_pcl_replays_recent_segments_most_and_moves_its_prior_weight():
     options = SMALL | {"batch_size": 4000, "replay_alpha": 0.5, "replay_segments": 4, "path_length": 5}
     learner = learner_of(grid("trust_pcl", AIM, "online", options))
-    *_, batch = islice(learner.source.batches(), 6)
+    *_, batch = islice(batches(learner), 6)
     slots = rows_of(batch[:, 0], learner.source.buffer[:][:, 0])
     # The sixth segment went to slot 1.
     assert_frequencies(slots.bincount(), (-0.5 * torch.tensor([1.0, 0, 3, 2])).softmax(0))
@@ -107,20 +126,22 @@ def test_dqn_explores_with_its_epsilon_and_writes_its_errors_back():
     options = small("dqn") | {"epsilon": 0.5, "random_steps": 0, "learning_rate": 1e-9}
     learner = learner_of(grid("dqn", "CartPole-v1", "online", options, updates=600))
     list(learner.policy.parameters())[-1].data[1] = 100
-    for number, batch in enumerate(islice(learner.source.batches(), 600), start=1):
-        update(learner.agent, batch, number)
+    for batch in islice(batches(learner), 600):
+        update([learner.agent], [batch])
     steps, chances = learner.source.buffer[:], learner.source.priorities.values[:600]
     assert steps["action"].float().mean() == pytest.approx(0.75, abs=0.06)
     # Action 0 is valued 100 below its target, and action 1 about right unless the pole falls.
     assert chances[steps["action"] == 0].median() > 5 * chances[steps["action"] == 1].quantile(0.25)
 
 
-def test_each_seed_draws_its_own_tree_and_is_scored_on_it():
+def test_each_seed_draws_its_own_tree_and_is_scored_on_it(tmp_path):
     def solved(seed):
-        learner = learner_of(grid("pcl", "SyntheticTree", "online", updates=1), seed)
+        team = team_of(grid("pcl", "SyntheticTree", "online", updates=1), [seed])
+        (learner,) = team.learners
         best, table = learner.source.env.base_env.best_actions, next(learner.policy.parameters())
         table.data[: len(best), 1] = 200 * best - 100
-        return best, next(learner.learn(lambda share: None))["return_mean"]
+        team.train(Checkpoints(tmp_path, NEVER), quiet, quiet)
+        return best, learner.curve[0]["return_mean"]
 
     (first, score), (second, _) = solved(0), solved(1)
     assert score == pytest.approx(20) and not torch.equal(first, second)

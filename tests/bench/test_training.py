@@ -9,7 +9,7 @@ from offpath_bench import load_policy
 from offpath_bench.errors import UserError
 from offpath_bench.tasks import find_task
 from offpath_bench.training.health import LastFinitePolicy, runaway_value
-from tests.bench.support import AIM, LAKE, grid, learner_of, small, trained
+from tests.bench.support import AIM, LAKE, batches, grid, learner_of, small, trained
 
 
 @pytest.mark.parametrize(
@@ -90,9 +90,7 @@ def test_the_seed_alone_decides_and_not_how_often_it_is_evaluated(tmp_path, algo
 
 @pytest.mark.parametrize("algorithm", ["ddpg", "pcl"])
 def test_online_data_keeps_the_real_last_observation_of_a_time_limit(algorithm):
-    batch = next(
-        learner_of(grid(algorithm, AIM, "online", small(algorithm) | {"batch_size": 60})).source.batches()
-    )
+    batch = next(batches(learner_of(grid(algorithm, AIM, "online", small(algorithm) | {"batch_size": 60}))))
     clock, next_clock = (5 * rows["observation"][:, 1] for rows in (batch, batch["next"]))
     assert torch.allclose(next_clock, clock + 1) and not batch["next", "terminated"].any()
     assert torch.equal(batch["next", "done"][:, 0], next_clock > 4.5) and batch["next", "done"].any()
@@ -113,7 +111,7 @@ def test_a_run_that_blows_up_is_scored_on_its_last_finite_policy(tmp_path, algor
 
 def test_finite_weights_that_overflow_are_not_kept():
     learner = learner_of(grid("pcl", AIM, "random", {"hidden": [16, 16, 16]}))
-    policy, batch = learner.agent.policy, next(learner.source.batches())
+    policy, batch = learner.agent.policy, next(batches(learner))
     finite, before = LastFinitePolicy(policy, continuous=True), policy(batch.copy())["action"]
     for weight in policy.parameters():
         weight.data *= 1e30 if weight.ndim == 2 else 1

@@ -9,7 +9,7 @@ from offpath_bench.experts.catalog import find_expert
 from offpath_bench.experts.network import load_expert
 from offpath_bench.simulator import restore
 from offpath_bench.tasks import find_task, make_gym_env
-from tests.bench.support import AIM, SMALL, grid, learner_of, prepared, trained
+from tests.bench.support import AIM, SMALL, grid, prepared, trained
 
 
 def steps_of(task, regime, steps=200):
@@ -68,6 +68,6 @@ def test_a_critic_that_has_converged_agrees_with_the_true_value(tmp_path):
     assert result.true_value < -5 and result.value_estimate == pytest.approx(result.true_value, rel=0.05)
 
 
-def test_a_simulator_that_cannot_be_restored_gets_no_true_value():
-    *_, final = learner_of(grid("ddpg", AIM, "random")).learn(lambda share: None)
-    assert "true_value" not in final and "pred_value" in final
+def test_a_simulator_that_cannot_be_restored_gets_no_true_value(tmp_path):
+    result = trained(tmp_path, grid("ddpg", AIM, "random")).result()
+    assert result.status == "ok" and result.true_value is None

@@ -1,11 +1,11 @@
 """What a builder is given, and what it returns."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Generic, Literal, TypeVar
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 import torch
-from tensordict import TensorDictBase
+from tensordict import NestedKey, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 from torchrl.data import Composite, TensorSpec
@@ -14,6 +14,16 @@ from torchrl.objectives import TargetNetUpdater
 from offpath_bench.algorithms.options import Options
 
 OptionsT = TypeVar("OptionsT", bound=Options)
+
+
+class Scheduler(Protocol):
+    """Is stepped after each update, as torch's learning-rate schedulers are."""
+
+    def step(self) -> None: ...
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any], /) -> None: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,10 +52,12 @@ class Agent:
     samples: Literal["transitions", "paths"] = "transitions"
     # Q of each row's observation and action, which is set beside the true return.
     critic: Callable[[TensorDictBase], Tensor] | None = None
+    # Offline, each row is given standard normal draws of these shapes, from its seed's own generator.
+    noise: Mapping[NestedKey, tuple[int, ...]] = field(default_factory=dict)
     # A factor on the sum of the loss terms.
     loss_scale: float = 1.0
     max_grad_norm: float | None = None
-    scheduler: torch.optim.lr_scheduler.LRScheduler | None = None
+    scheduler: Scheduler | None = None
     # "loss_actor" counts, and the targets move, once in so many updates.
     actor_period: int = 1
     target_period: int = 1

@@ -1,16 +1,16 @@
 """PCL held to a fixed batch: our own method, which docs/anchored_pcl.md describes."""
 
-import torch
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import nn
 
 from offpath import PCLLoss
+from offpath.estimators.base import using
 from offpath.modules.networks import actor_and_value
 from offpath.modules.specs import read_specs
 from offpath_bench.algorithms.agent import Agent, Context
 from offpath_bench.algorithms.options import AnchoredPCLOptions
-from offpath_bench.algorithms.parts import adam, target_updater
+from offpath_bench.algorithms.parts import Annealing, adam, target_updater
 
 
 class AnchoredPCLLoss(nn.Module):
@@ -21,10 +21,11 @@ class AnchoredPCLLoss(nn.Module):
         self.pcl, self.behaviour, self.anchor_coeff = pcl, behaviour, anchor_coeff
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
-        own, cloned = (
-            policy.get_dist(batch.select("observation")).log_prob(batch["action"]).mean()
-            for policy in (self.pcl.actor_network, self.behaviour)
-        )
+        with using(self.pcl.actor_network_params, self.pcl.actor_network):
+            own, cloned = (
+                policy.get_dist(batch.select("observation")).log_prob(batch["action"]).mean()
+                for policy in (self.pcl.actor_network, self.behaviour)
+            )
         terms = {"loss_anchor": -self.anchor_coeff * own, "loss_behaviour": -cloned}
         # An estimate of KL(behaviour ‖ π), which V collects as a bonus.
         return self.pcl(batch).update(terms).set("drift", (cloned - own).detach())
@@ -50,9 +51,7 @@ def build(context: Context[AnchoredPCLOptions]) -> Agent:
         loss=loss,
         policy=pcl.policy(),
         optimizer=optimizer,
-        scheduler=torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, context.updates)
-        if options.anneal
-        else None,
+        scheduler=Annealing(optimizer, context.updates) if options.anneal else None,
         target_updater=target_updater(pcl, options.target_rate),
         samples="paths",
     )

@@ -32,7 +32,9 @@ class VAELoss(nn.Module):
         self.vae, self.actions = vae, actions
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
-        decoded, loc, scale = self.vae.reconstruct(batch.select(*self.vae.in_keys), batch["action"])
+        decoded, loc, scale = self.vae.reconstruct(
+            batch.select(*self.vae.in_keys), batch["action"], batch["vae_noise"]
+        )
         error = ((decoded - batch["action"]) / self.actions.radius).square().mean()
         return TensorDict(loss_vae=error + gaussian_kl(loc, scale).mean() / 2)
 
@@ -59,7 +61,12 @@ def build_vae(context: Context[VAEOptions]) -> Agent:
     options, spaces = context.options, read_specs(context.observation_spec, context.action_spec)
     vae = action_vae(spaces, options.hidden, None, options.latent_clip)
     loss = VAELoss(vae, ActionRange(*action_bounds(spaces.action_spec))).to(context.device)
-    return Agent(loss=loss, policy=vae, optimizer=adam(loss.parameters(), options.learning_rate))
+    return Agent(
+        loss=loss,
+        policy=vae,
+        optimizer=adam(loss.parameters(), options.learning_rate),
+        noise={"vae_noise": (vae.latent_dim,)},
+    )
 
 
 def deterministic_actor(spaces: Spaces, hidden: Sequence[int]) -> TensorDictModule:

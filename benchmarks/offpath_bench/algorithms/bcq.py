@@ -22,12 +22,18 @@ def build(context: Context[BCQOptions]) -> Agent:
         deactivate_vmap=context.device.type == "cpu",
     )
     loss.make_value_estimator(gamma=options.gamma).to(context.device)
+    latent = loss.vae_network.latent_dim
     return Agent(
         loss=loss,
         policy=loss.policy(),
         optimizer=adam(loss.parameters(), options.learning_rate),
         target_updater=target_updater(loss, options.target_rate),
         critic=first_critic(loss),
+        noise={
+            "vae_noise": (latent,),
+            "actor_noise": (latent,),
+            "target_noise": (options.num_candidates, latent),
+        },
     )
 
 

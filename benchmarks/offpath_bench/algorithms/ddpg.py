@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torchrl.modules import MLP, ValueOperator
+from torchrl.modules import ValueOperator
 from torchrl.objectives import DDPGLoss
 
+from offpath.modules.dense import relu_layers
 from offpath.modules.layers import ActionRange, FeatureMLP
 from offpath.modules.specs import Spaces, action_bounds, read_specs
 from offpath_bench.algorithms.agent import Agent, Context
@@ -23,9 +24,7 @@ class Critic(nn.Module):
         first, *rest = hidden
         self.actions = ActionRange(*action_bounds(spaces.action_spec))
         self.embed = FeatureMLP(spaces.features, [], first, after=[nn.ReLU()])
-        self.head = MLP(
-            first + len(self.actions.center), 1, num_cells=rest or [first], activation_class=nn.ReLU
-        )
+        self.head = nn.Sequential(*relu_layers([first + len(self.actions.center), *(rest or [first]), 1]))
 
     def forward(self, observation: Tensor, action: Tensor) -> Tensor:
         return self.head(torch.cat([self.embed(observation), self.actions.normalize(action)], dim=-1))

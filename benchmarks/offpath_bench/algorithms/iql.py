@@ -1,7 +1,5 @@
 """Implicit Q-learning (Kostrikov et al. 2022)."""
 
-import math
-
 import torch
 from tensordict.nn import TensorDictModule, TensorDictSequential
 from torch import Tensor, nn
@@ -13,7 +11,7 @@ from offpath.modules.networks import action_network, readouts
 from offpath.modules.specs import action_bounds, read_specs
 from offpath_bench.algorithms.agent import Agent, Context
 from offpath_bench.algorithms.options import IQLOptions
-from offpath_bench.algorithms.parts import adam, first_critic, target_updater
+from offpath_bench.algorithms.parts import Annealing, adam, first_critic, target_updater
 
 # The paper scales rewards so that the best and the worst episode lie this far apart.
 RETURN_RANGE = 1000.0
@@ -52,12 +50,11 @@ def build(context: Context[IQLOptions]) -> Agent:
     loss.make_value_estimator(gamma=options.gamma, device=context.device)
     others = [*loss.qvalue_network_params.parameters(), *value.parameters()]
     optimizer = adam([{"params": gaussian.parameters()}, {"params": others}], options.learning_rate)
-    rates = [lambda update: (1 + math.cos(math.pi * update / context.updates)) / 2, lambda update: 1.0]
     return Agent(
         loss=loss,
         policy=TensorDictSequential(gaussian, TensorDictModule(nn.Identity(), ["loc"], ["action"])),
         optimizer=optimizer,
-        scheduler=torch.optim.lr_scheduler.LambdaLR(optimizer, rates),
+        scheduler=Annealing(optimizer, context.updates),
         target_updater=target_updater(loss, options.target_rate),
         critic=first_critic(loss),
     )

@@ -1,12 +1,14 @@
 """The pieces that several builders use."""
 
+import math
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor, nn
-from torchrl.objectives import HardUpdate, LossModule, SoftUpdate, TargetNetUpdater
+from torchrl.objectives import LossModule, SoftUpdate, TargetNetUpdater
 
 from offpath.estimators.base import using
 from offpath.modules.layers import Table
@@ -16,11 +18,38 @@ PCL_AUTHORS_ADAM_EPSILON = 2e-4
 
 
 def adam(parameters: Iterable[Any], learning_rate: float, **settings: Any) -> torch.optim.Adam:
-    return torch.optim.Adam(parameters, lr=learning_rate, fused=True, **settings)
+    optimizer = torch.optim.Adam(parameters, lr=learning_rate, fused=True, **settings)
+    for group in optimizer.param_groups:
+        group["capturable"] = group["params"][0].is_cuda
+    return optimizer
+
+
+class Annealing:
+    """Lowers the first group's learning rate along a cosine, in a tensor that a captured update follows."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer, updates: int) -> None:
+        self.optimizer, self.updates, self.done = optimizer, updates, 0
+        group = optimizer.param_groups[0]
+        self.highest = group["lr"]
+        self.rate = group["lr"] = torch.tensor(self.highest, device=group["params"][0].device)
+
+    def step(self) -> None:
+        self.load_state_dict({"done": self.done + 1})
+
+    def state_dict(self) -> dict[str, int]:
+        return {"done": self.done}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        self.done = state["done"]
+        # Loading the optimiser's state puts another tensor there, on the CPU.
+        self.optimizer.param_groups[0]["lr"] = self.rate
+        self.rate.fill_(self.highest * (1 + math.cos(math.pi * self.done / self.updates)) / 2)
 
 
 def target_updater(loss: LossModule, rate: float) -> TargetNetUpdater:
-    return HardUpdate(loss, value_network_update_interval=1) if rate == 1 else SoftUpdate(loss, tau=rate)
+    # A rate of 1 is a copy. `HardUpdate` counts its calls in Python, which a captured update would not repeat.
+    with warnings.catch_warnings(action="ignore"):
+        return SoftUpdate(loss, tau=rate)
 
 
 def chosen(qvalues: Tensor, index: Tensor) -> Tensor:

@@ -28,13 +28,18 @@ class Algorithm:
     kinds: dict[Kind, Overrides]
     # Raise it when the algorithm's results change: it is part of every run's id.
     revision: int | str
-    # A rough time of one update, BCQ's being 1, to order the runs and estimate the time left.
+    # A rough time of one update on rows, BCQ's being 1 at equal `hidden` and `batch_size`.
     update_cost: float
     online: bool = True
     offline: bool = True
     replay: Replay = "plain"
     # Whether it replays whole episodes online, which demonstrations can join.
     takes_demonstrations: bool = False
+
+    @property
+    def samples_episodes(self) -> bool:
+        """Whether each iteration on a Gymnasium task collects whole episodes."""
+        return self.replay != "recent" and issubclass(self.options, options.PathOptions)
 
     def defaults(self, task: Task) -> dict[str, Any]:
         defaults = self.options(**self.kinds.get(task.kind, {})).model_dump()

@@ -1,5 +1,6 @@
 """TD3+BC (Fujimoto and Gu 2021)."""
 
+import torch
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModule, TensorDictSequential
 from torch import nn
@@ -13,12 +14,20 @@ from offpath_bench.algorithms.parts import adam, first_critic, target_updater
 
 
 class UnitTD3BCLoss(TD3BCLoss):
-    """On actions scaled to ±1, for which the paper's noise and α are meant."""
+    """On actions scaled to ±1, for which the paper's noise and α are meant.
+
+    TorchRL's loss would draw the target's noise itself, and not from the seed's generator. So its own is
+    off, and the actor adds "smoothing" instead, which is 0 but at the next state.
+    """
 
     actions: ActionRange
+    smoothing: tuple[float, float]
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
-        return super().forward(self.scaled(batch))
+        scale, clip = self.smoothing
+        noise = (scale * batch["target_noise"]).clamp(-clip, clip)
+        smoothing = {"smoothing": torch.zeros_like(noise), ("next", "smoothing"): noise}
+        return super().forward(self.scaled(batch).update(smoothing))
 
     def scaled(self, rows: TensorDictBase) -> TensorDictBase:
         return rows.copy().set("action", self.actions.normalize(rows["action"]))
@@ -41,16 +50,15 @@ def build(context: Context[TD3BCOptions]) -> Agent:
         for _ in range(2)
     ]
     loss = UnitTD3BCLoss(
-        actor,
+        TensorDictSequential(actor, TensorDictModule(torch.add, ["action", "smoothing"], ["action"])),
         critics,
         bounds=(-1.0, 1.0),
         alpha=options.alpha,
-        policy_noise=options.policy_noise,
-        noise_clip=options.noise_clip,
+        policy_noise=0.0,
         loss_function="l2",
         deactivate_vmap=context.device.type == "cpu",
     )
-    loss.actions = actions
+    loss.actions, loss.smoothing = actions, (options.policy_noise, options.noise_clip)
     loss.make_value_estimator(gamma=options.gamma, device=context.device)
     return Agent(
         loss=loss,
@@ -58,6 +66,7 @@ def build(context: Context[TD3BCOptions]) -> Agent:
         optimizer=adam(loss.parameters(), options.learning_rate),
         target_updater=target_updater(loss, options.target_rate),
         critic=lambda rows: first_critic(loss)(loss.scaled(rows)),
+        noise={"target_noise": (size,)},
         actor_period=options.policy_delay,
         target_period=options.policy_delay,
     )

@@ -2,7 +2,6 @@
 
 import shutil
 import warnings
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -25,9 +24,11 @@ from offpath_bench.regimes import REGIMES
 from offpath_bench.seeding import stream_seed
 from offpath_bench.steps import episode_lengths, episode_sums
 from offpath_bench.tasks import Task, find_task
+from offpath_bench.training.checkpoints import Checkpoints
 from offpath_bench.training.collected_steps import CollectedSteps
-from offpath_bench.training.learner import Learner
+from offpath_bench.training.team import Team
 from offpath_bench.versions import versions
+from offpath_bench.workers import Report
 
 WAVE = 16
 # The BCQ paper's interval between evaluations, which holds up to its million steps.
@@ -38,7 +39,7 @@ MAX_EVALUATIONS = 200
 Collected = tuple[list[TensorDictBase], dict[str, Any]]
 
 
-def ensure_dataset(recipe: DatasetRecipe, report: Callable[[float], None]) -> None:
+def ensure_dataset(recipe: DatasetRecipe, report: Report, checkpoint_seconds: float) -> None:
     """Make the dataset unless an intact one is in the cache. Another process that needs it waits."""
     folder = recipe.folder
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -47,12 +48,17 @@ def ensure_dataset(recipe: DatasetRecipe, report: Callable[[float], None]) -> No
             _warn_of_another_simulator(folder)
             return
         task = replace(find_task(recipe.task), instance=recipe.seed)
-        episodes, facts = (_collect if recipe.behaviour is None else _train_ddpg)(recipe, task, report)
+        checkpoints = Checkpoints(folder.with_name(f".{folder.name}.checkpoints"), checkpoint_seconds)
+        if recipe.behaviour is None:
+            episodes, facts = _collect(recipe, task, report)
+        else:
+            episodes, facts = _train_ddpg(recipe, task, report, checkpoints)
         # The record is written last, so a folder that a kill leaves behind is not intact.
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         record = {"recipe": asdict(recipe), **facts, "versions": versions()}
         write_dataset(folder, recipe.name, task, episodes, record)
+        checkpoints.clear()
 
 
 def _warn_of_another_simulator(folder: Path) -> None:
@@ -66,7 +72,7 @@ def _warn_of_another_simulator(folder: Path) -> None:
             )
 
 
-def _collect(recipe: DatasetRecipe, task: Task, report: Callable[[float], None]) -> Collected:
+def _collect(recipe: DatasetRecipe, task: Task, report: Report) -> Collected:
     """Exactly `recipe.steps` steps, and the mean return of their episodes, the last one taken whole."""
     mixture = REGIMES[recipe.regime].mixture
     assert mixture is not None
@@ -88,7 +94,7 @@ def _collect(recipe: DatasetRecipe, task: Task, report: Callable[[float], None])
     return episodes, {"mean_return": fmean(returns)}
 
 
-def _train_ddpg(recipe: DatasetRecipe, task: Task, report: Callable[[float], None]) -> Collected:
+def _train_ddpg(recipe: DatasetRecipe, task: Task, report: Report, checkpoints: Checkpoints) -> Collected:
     """The steps of a DDPG agent's training, in their order, and its learning curve."""
     assert recipe.behaviour is not None
     cell = Cell(
@@ -103,8 +109,9 @@ def _train_ddpg(recipe: DatasetRecipe, task: Task, report: Callable[[float], Non
         **{key: Grid.model_fields[key].default for key in MEASUREMENT if key != "evaluations"},
         **recipe.behaviour,
     )
-    learner = Learner(Run(recipe.name, cell, stream_seed(recipe.seed, "behaviour"), "default"), CPU)
-    curve = list(learner.learn(report))
+    team = Team([Run(recipe.name, cell, stream_seed(recipe.seed, "behaviour"), "default")], CPU)
+    team.train(checkpoints, report, lambda learner: None)
+    (learner,) = team.learners
     assert isinstance(learner.source, CollectedSteps)
     if len(learner.source.buffer) < recipe.steps:
         raise FloatingPointError(f"the DDPG agent that collects the data diverged: {learner.problem}")
@@ -116,4 +123,4 @@ def _train_ddpg(recipe: DatasetRecipe, task: Task, report: Callable[[float], Non
     episodes = steps.split(episode_lengths(steps).tolist())
     returns = episode_sums(steps, ending["reward"]).tolist()
     whole = returns[:-1] if cut_off and len(returns) > 1 else returns
-    return list(episodes), {"mean_return": fmean(whole), "behaviour_curve": curve}
+    return list(episodes), {"mean_return": fmean(whole), "behaviour_curve": learner.curve}

@@ -33,7 +33,7 @@ def train_expert(
     expert = ExpertNetwork(task, recipe.hidden)
     expert.load_state_dict(best["weights"])
     measured = _measure(task, expert)
-    save_weights(expert, files.weights_path)
+    save_weights(expert.state_dict(), files.weights_path)
     record = {
         "task": task.name,
         "time_limit": task.time_limit,

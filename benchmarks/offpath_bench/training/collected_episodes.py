@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
+from typing import Any
 
 import torch
 from tensordict import TensorDictBase
@@ -18,7 +19,7 @@ from offpath_bench.regimes import REGIMES
 from offpath_bench.seeding import stream_seed
 from offpath_bench.steps import episode_lengths, episode_sums
 from offpath_bench.training.priorities import Priorities
-from offpath_bench.training.source import Batches, OnlineSource
+from offpath_bench.training.source import Draws, OnlineSource
 
 # Inputs then have 2 to 10 symbols, as in the authors' demonstrations.
 DEMONSTRATION_LEVELS = (2, 8)
@@ -34,12 +35,12 @@ class CollectedEpisodes(OnlineSource):
 
     def __init__(self, run: Run, agent: Agent, device: torch.device, replay: Replay) -> None:
         self.episodes = run.cell.options["batch_size"]
-        super().__init__(run, agent, device, envs=self.episodes)
+        super().__init__(run, agent, device, self.STEPS_PER_CHUNK, envs=self.episodes)
         self.round_length = self.updates_per_iteration = 1 if replay == "none" else 2
-        self.buffer, self.priorities = None, None
+        self.buffer, self.priorities, self._has_played = None, None, False
         if replay == "none":
             return
-        pinned = REGIMES[run.cell.regime].demonstrations
+        pinned = self.pinned = REGIMES[run.cell.regime].demonstrations
         capacity = max(self.options["replay_episodes"], self.episodes + pinned)
         shown = [episode.select(*self.kept) for episode in demonstrations(run, pinned)]
         self.buffer = EpisodeReplayBuffer(
@@ -53,39 +54,60 @@ class CollectedEpisodes(OnlineSource):
             alpha, beta = self.options["priority_alpha"], self.options["priority_beta"]
             self.priorities = Priorities(capacity, alpha, beta, self.generator, pinned)
 
-    def batches(self) -> Batches:
-        for steps in self._fresh_episodes():
-            self._note(steps)
-            if self.buffer is None:
-                yield steps
-            elif self.priorities is None:
-                self.buffer.extend(steps)
-                yield steps
+    def iteration(self) -> Draws:
+        steps = self._fresh_episodes()
+        self._note(steps)
+        self._store(steps)
+        if self.priorities is None:
+            yield steps
+            if self.buffer is not None:
                 yield self.buffer.sample()
-            else:
-                self.priorities.add(self.buffer.extend(steps))
-                for _ in range(self.updates_per_iteration):
-                    index, weights = self.priorities.draw(self.episodes, len(self.buffer))
-                    batch = self.buffer[index.cpu()]
-                    lengths = episode_lengths(batch)
-                    yield batch.set("priority_weight", weights.repeat_interleave(lengths))
-                    self.priorities.update(index, episode_sums(batch, batch["td_error"].sqrt()) / lengths)
+            return
+        assert self.buffer is not None
+        for _ in range(self.updates_per_iteration):
+            index, weights = self.priorities.draw(self.episodes, len(self.buffer))
+            batch = self.buffer[index.cpu()]
+            lengths = episode_lengths(batch)
+            yield batch.set("priority_weight", weights.repeat_interleave(lengths))
+            self.priorities.update(index, episode_sums(batch, batch["td_error"].sqrt()) / lengths)
 
-    def _fresh_episodes(self) -> Batches:
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {name: part.state_dict() for name, part in self._parts().items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        for name, part in self._parts().items():
+            part.load_state_dict(state[name])
+
+    def _parts(self) -> dict[str, Any]:
+        parts = {"priorities": self.priorities, "curriculum": getattr(self.env, "curriculum", None)}
+        return {name: part for name, part in parts.items() if part is not None}
+
+    def _stored(self) -> TensorDictBase | None:
+        if self.buffer is None or len(self.buffer) == self.pinned:
+            return None
+        return self.buffer[torch.arange(self.pinned, len(self.buffer))]
+
+    def _store(self, stored: TensorDictBase) -> None:
+        if self.buffer is not None:
+            index = self.buffer.extend(stored)
+            if self.priorities:
+                self.priorities.add(index)
+
+    def _fresh_episodes(self) -> TensorDictBase:
         """Each env's first episode after a reset of all, so that every step is the current policy's."""
-        with self._collector(
-            self.STEPS_PER_CHUNK, postproc=lambda rows: rows.select(*self.kept)
-        ) as collector:
-            chunks, ended = [], False
-            for chunk in collector:
-                chunks.append(chunk)
-                ended = chunk["next", "done"].any(1) | ended
-                if ended.all():
-                    rows: TensorDictBase = torch.cat(chunks, dim=1)
-                    done = rows["next", "done"].squeeze(-1).int()
-                    yield rows[done.cumsum(1) == done]
-                    chunks, ended = [], False
-                    collector.reset()
+        collector, chunks, ended = self.collector, [], torch.tensor(False)
+        # With a seed of its own, an iteration needs nothing of the envs' past.
+        self.env.set_seed(stream_seed(self.env_seed, self.env_steps))
+        # Without an index, TorchRL gives a Gymnasium env that has just ended its earlier first observation.
+        collector.reset(index=slice(None) if self._has_played else None)
+        self._has_played = True
+        while not ended.all():
+            chunks.append(collector.next().select(*self.kept))
+            ended = chunks[-1]["next", "done"].any(1) | ended
+        rows: TensorDictBase = torch.cat(chunks, dim=1)
+        done = rows["next", "done"].squeeze(-1).int()
+        return rows[done.cumsum(1) == done]
 
 
 def demonstrations(run: Run, count: int) -> Iterator[TensorDictBase]:

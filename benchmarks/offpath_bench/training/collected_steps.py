@@ -1,5 +1,7 @@
 """Online batches from one env that runs on from update to update."""
 
+from typing import Any
+
 import torch
 from tensordict import TensorDictBase
 from torchrl.data import LazyTensorStorage, ReplayBuffer
@@ -8,7 +10,7 @@ from offpath_bench.algorithms.agent import Agent
 from offpath_bench.plan import Run
 from offpath_bench.simulator import STATE_KEY
 from offpath_bench.training.priorities import Priorities
-from offpath_bench.training.source import Batches, OnlineSource
+from offpath_bench.training.source import Draws, OnlineSource
 
 
 class CollectedSteps(OnlineSource):
@@ -19,7 +21,8 @@ class CollectedSteps(OnlineSource):
     MAX_STORED = 10_000_000
 
     def __init__(self, run: Run, agent: Agent, device: torch.device, prioritized: bool) -> None:
-        super().__init__(run, agent, device)
+        super().__init__(run, agent, device, chunk_steps=self.round_length)
+        self.kept += [("next", "truncated"), STATE_KEY, ("next", STATE_KEY)]
         self.random_steps = -(-self.options["random_steps"] // self.round_length) * self.round_length
         needed = self.random_steps + min(run.cell.updates, self.MAX_STORED) + self.round_length
         self.buffer = ReplayBuffer(
@@ -30,25 +33,38 @@ class CollectedSteps(OnlineSource):
         self.priorities = None
         if prioritized and (alpha := self.options["priority_alpha"]):
             self.priorities = Priorities(needed, alpha, self.options["priority_beta"], self.generator)
+        self.has_fixed_shapes = self.priorities is None
 
-    def batches(self) -> Batches:
-        kept = [*self.kept, ("next", "truncated"), STATE_KEY, ("next", STATE_KEY)]
-        with self._collector(self.round_length, init_random_frames=self.random_steps) as collector:
-            for collected in collector:
-                steps = collected.select(*kept, strict=False)
-                self._note(steps)
-                index = self.buffer.extend(steps)
-                if self.priorities:
-                    self.priorities.add(index)
-                if self.env_steps > self.random_steps:
-                    for _ in range(self.round_length):
-                        yield from self._replay()
+    def iteration(self) -> Draws:
+        steps = self.collector.next().select(*self.kept, strict=False)
+        self._note(steps)
+        self._store(steps)
+        if self.env_steps > self.random_steps:
+            for _ in range(self.round_length):
+                yield from self._replay()
 
     def pairs(self, count: int, generator: torch.Generator) -> TensorDictBase | None:
         steps = self.buffer[torch.randint(len(self.buffer), (count,), generator=generator)]
         return steps if STATE_KEY in steps else None
 
-    def _replay(self) -> Batches:
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"priorities": self.priorities and self.priorities.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        if self.priorities:
+            self.priorities.load_state_dict(state["priorities"])
+
+    def _stored(self) -> TensorDictBase | None:
+        # A view would be saved with all of the storage, the unused part too.
+        return self.buffer[:].clone() if len(self.buffer) else None
+
+    def _store(self, stored: TensorDictBase) -> None:
+        index = self.buffer.extend(stored)
+        if self.priorities:
+            self.priorities.add(index)
+
+    def _replay(self) -> Draws:
         if self.priorities is None:
             yield self.buffer.sample()
             return
@@ -65,20 +81,29 @@ class CollectedSegments(OnlineSource):
     """
 
     round_length = 1
+    has_fixed_shapes = True
 
     def __init__(self, run: Run, agent: Agent, device: torch.device) -> None:
-        super().__init__(run, agent, device)
+        super().__init__(run, agent, device, chunk_steps=run.cell.options["path_length"])
         capacity = self.options["replay_segments"]
         self.buffer = ReplayBuffer(storage=LazyTensorStorage(capacity, device=device))
         self.weight_by_age = (-self.options["replay_alpha"] * torch.arange(capacity, device=device)).exp()
+        self.newest = 0
 
-    def batches(self) -> Batches:
-        with self._collector(self.options["path_length"]) as collector:
-            for collected in collector:
-                segment = collected.select(*self.kept)
-                self._note(segment)
-                newest, stored = int(self.buffer.extend(segment.unsqueeze(0))), len(self.buffer)
-                ages = torch.multinomial(
-                    self.weight_by_age[:stored], self.options["batch_size"], True, generator=self.generator
-                )
-                yield self.buffer[(newest - ages) % stored]
+    def iteration(self) -> Draws:
+        segment = self.collector.next().select(*self.kept)
+        self._note(segment)
+        self._store(segment.unsqueeze(0))
+        weights = self.weight_by_age[: len(self.buffer)]
+        yield self._aged(
+            torch.multinomial(weights, self.options["batch_size"], True, generator=self.generator)
+        )
+
+    def _aged(self, ages: torch.Tensor) -> TensorDictBase:
+        return self.buffer[(self.newest - ages) % len(self.buffer)]
+
+    def _stored(self) -> TensorDictBase | None:
+        return self._aged(torch.arange(len(self.buffer)).flip(0)) if len(self.buffer) else None
+
+    def _store(self, stored: TensorDictBase) -> None:
+        self.newest = int(self.buffer.extend(stored)[-1])

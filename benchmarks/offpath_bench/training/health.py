@@ -11,6 +11,7 @@ from torch import nn
 from offpath.data import check_losses
 from offpath_bench.episodes import greedy
 from offpath_bench.tasks import Task
+from offpath_bench.training.update import Terms
 
 # Values this many times any possible return count as diverged.
 FAR = 10
@@ -27,6 +28,12 @@ class LastFinitePolicy:
         self.weights = deepcopy(policy.state_dict())
         self.updates = 0
 
+    def state_dict(self) -> dict[str, Any]:
+        return {"weights": self.weights, "updates": self.updates}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.weights, self.updates = state["weights"], state["updates"]
+
     def is_finite(self, batch: TensorDictBase) -> bool:
         tensors = list(self.policy.state_dict().values())
         # Weights that are finite but huge can still overflow on the way to an action.
@@ -36,7 +43,7 @@ class LastFinitePolicy:
                 tensors.append(self.policy(observations)["action"])
         return bool(torch.stack([each.isfinite().all() for each in tensors]).all())
 
-    def check(self, terms: TensorDictBase, batch: TensorDictBase, updates: int) -> str | None:
+    def check(self, terms: Terms, batch: TensorDictBase, updates: int) -> str | None:
         """Keep the policy and return None, or put the kept one back and return what went wrong."""
         try:
             check_losses(terms)
@@ -45,8 +52,7 @@ class LastFinitePolicy:
         except FloatingPointError as error:
             self.policy.load_state_dict(self.weights)
             return f"{error} at update {updates}; the policy of update {self.updates} is scored"
-        for name, weight in self.policy.state_dict().items():
-            self.weights[name].copy_(weight)
+        self.weights = {name: weight.clone() for name, weight in self.policy.state_dict().items()}
         self.updates = updates
         return None
 

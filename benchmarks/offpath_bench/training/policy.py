@@ -1,9 +1,10 @@
 """A run's agent, and its policy on raw observations."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, Self
 
 import torch
 from tensordict import TensorDictBase
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from offpath_bench.algorithms.agent import Agent, Context
 from offpath_bench.algorithms.options import Options, UserOptions
-from offpath_bench.algorithms.registry import ALGORITHMS
+from offpath_bench.algorithms.registry import ALGORITHMS, find_algorithm
 from offpath_bench.envs import task_specs
 from offpath_bench.errors import UserError
 from offpath_bench.run_folder import RunFolder
@@ -22,6 +23,18 @@ from offpath_bench.weights import load_weights
 Builder = Callable[[Context[Any]], Agent]
 
 MIN_STD = 1e-3
+
+
+@dataclass(frozen=True)
+class Statistics:
+    mean: Tensor
+    std: Tensor
+
+    @classmethod
+    def of(cls, observations: Tensor) -> Self:
+        std, mean = torch.std_mean(observations, dim=0, correction=0)
+        # A constant column is left unscaled, so that a change in it at test time is not blown up.
+        return cls(mean, torch.where(std < MIN_STD, 1, std))
 
 
 class StandardizedPolicy(TensorDictModuleBase):
@@ -37,21 +50,15 @@ class StandardizedPolicy(TensorDictModuleBase):
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("std", torch.ones(shape))
 
-    def fit(self, steps: TensorDictBase) -> TensorDictBase:
-        """Take the statistics from a dataset, and return it standardised."""
-        std, mean = torch.std_mean(steps["observation"], dim=0, correction=0)
-        self.mean.copy_(mean)
-        # A constant column is left unscaled, so that a change in it at test time is not blown up.
-        self.std.copy_(torch.where(std < MIN_STD, 1, std))
-        keys = ("observation", ("next", "observation"))
-        return steps.copy().update({key: self._standardize(steps[key]) for key in keys})
+    def adopt(self, statistics: Statistics) -> None:
+        self.mean.copy_(statistics.mean)
+        self.std.copy_(statistics.std)
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         raw = tensordict["observation"]
-        return self.policy(tensordict.set("observation", self._standardize(raw))).set("observation", raw)
-
-    def _standardize(self, observation: Tensor) -> Tensor:
-        return (observation - self.mean) / self.std
+        return self.policy(tensordict.set("observation", (raw - self.mean) / self.std)).set(
+            "observation", raw
+        )
 
 
 def build(
@@ -81,6 +88,21 @@ def build(
     return agent, StandardizedPolicy(agent.policy, observation_spec["observation"].shape).to(device)
 
 
+def blank_policy(
+    algorithm: str,
+    task: Task,
+    options: dict[str, Any],
+    updates: int,
+    device: torch.device,
+    builder: Builder | None = None,
+) -> TensorDictModuleBase:
+    """A policy to load a run's weights into."""
+    settings = (ALGORITHMS[algorithm].options if algorithm in ALGORITHMS else UserOptions)(**options)
+    builder = builder or resolve_name(find_algorithm(algorithm).builder)
+    with torch.random.fork_rng([]):
+        return build(builder, task, settings, updates, device)[1].requires_grad_(False)
+
+
 def load(path: Path, device: str, builder: Builder | None) -> TensorDictModuleBase:
     folder = RunFolder(path)
     if not folder.is_finished():
@@ -88,16 +110,12 @@ def load(path: Path, device: str, builder: Builder | None) -> TensorDictModuleBa
             f"{path} is not the folder of a finished run; those lie under runs/ in the output folder"
         )
     settings = folder.settings()
-    algorithm = ALGORITHMS.get(settings["algorithm"])
-    if builder is None:
-        # A name in a stored file must not decide what code runs.
-        if algorithm is None:
-            raise UserError(f"{path} was trained by {settings['algorithm']}; pass that function as `builder`")
-        builder = resolve_name(algorithm.builder)
-    options = (algorithm.options if algorithm else UserOptions)(**settings["options"])
-    with torch.random.fork_rng([]):
-        _, policy = build(
-            builder, find_task(settings["task"]), options, settings["updates"], torch.device(device)
-        )
+    algorithm, task = settings["algorithm"], find_task(settings["task"])
+    # A name in a stored file must not decide what code runs.
+    if builder is None and algorithm not in ALGORITHMS:
+        raise UserError(f"{path} was trained by {algorithm}; pass that function as `builder`")
+    policy = blank_policy(
+        algorithm, task, settings["options"], settings["updates"], torch.device(device), builder
+    )
     load_weights(policy, folder.policy_path)
-    return policy.requires_grad_(False)
+    return policy

@@ -17,6 +17,13 @@ class Priorities:
         self.values = torch.ones(capacity, device=generator.device)
         self.highest = self.values.new_ones(())
 
+    def state_dict(self) -> dict[str, Tensor]:
+        return {"values": self.values, "highest": self.highest}
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        self.values.copy_(state["values"])
+        self.highest.copy_(state["highest"])
+
     def add(self, index: Tensor) -> None:
         self.values[index] = self.highest
 

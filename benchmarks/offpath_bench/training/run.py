@@ -1,36 +1,71 @@
-"""One run, from its settings to its result."""
+"""A group of runs, from their settings to their results."""
 
 import math
-import time
-from collections.abc import Callable
 from importlib.metadata import version
+from pathlib import Path
 
 import torch
+from filelock import FileLock
 
+from offpath_bench.files import digest
 from offpath_bench.plan import Run
-from offpath_bench.run_folder import Result, RunFolder
+from offpath_bench.run_folder import PHASES, Result, RunFolder
+from offpath_bench.training.checkpoints import Checkpoints
 from offpath_bench.training.learner import Learner
+from offpath_bench.training.team import Team
 from offpath_bench.weights import save_weights
+from offpath_bench.workers import Report
 
 
-def train(run: Run, folder: RunFolder, device: str, report: Callable[[float], None]) -> None:
-    """Train, score and save."""
-    started, curve = time.perf_counter(), []
-    folder.start(run)
-    learner = Learner(run, torch.device(device))
-    if behaviour := learner.data_record.get("behaviour_curve"):
-        folder.write_curve(behaviour, "behaviour.csv")
-    for point in learner.learn(report):
-        curve.append(point)
-        folder.write_curve(curve)
-    save_weights(learner.policy, folder.policy_path)
-    threshold, final = run.task.threshold, curve[-1]
+def train(
+    runs: list[Run], out: Path, device: torch.device, report: Report, interval: float, evaluators: int = 0
+) -> None:
+    """Train, score and save. A member that has finished already is trained along, and its files are kept."""
+    first = RunFolder.of(runs[0], out).path
+    first.mkdir(parents=True, exist_ok=True)
+    # A worker of a killed command may still be saving its last checkpoint.
+    with FileLock(first / ".lock"):
+        folders = {run.id: folder for run in runs if not (folder := RunFolder.of(run, out)).is_finished()}
+        if not folders:
+            return
+        for run in runs:
+            if run.id in folders:
+                folders[run.id].start(run)
+
+        def write_curve(learner: Learner) -> None:
+            if folder := folders.get(learner.run.id):
+                folder.write_curve(learner.curve)
+
+        # Random streams cannot move between a CPU and a GPU.
+        name = f"checkpoints-{digest([device.type, *(run.id for run in runs)])}"
+        checkpoints, team = Checkpoints(first / name, interval), Team(runs, device, evaluators)
+        team.train(checkpoints, report, write_curve)
+        for learner in team.learners:
+            if folder := folders.get(learner.run.id):
+                _finish(team, learner, folder)
+        checkpoints.clear()
+
+
+def _finish(team: Team, learner: Learner, folder: RunFolder) -> None:
+    curve, threshold, record = (
+        learner.curve,
+        learner.run.task.threshold,
+        team.data.record if team.data else {},
+    )
+    final = curve[-1]
     if not math.isfinite(final["return_mean"]):
-        raise FloatingPointError(f"the final policy's return is {final['return_mean']}")
+        folder.fail(reason := f"the final policy's return is {final['return_mean']}", reason)
+        return
+    assert learner.final_weights is not None
+    save_weights(learner.final_weights, folder.policy_path)
+    folder.write_curve(curve)
+    if behaviour := record.get("behaviour_curve"):
+        folder.write_curve(behaviour, "behaviour.csv")
     reached = next((each for each in curve if threshold is not None and each["return_mean"] >= threshold), {})
+    shares = {phase: team.seconds[phase] / len(team.learners) for phase in PHASES}
     result = Result(
         status="diverged" if learner.problem else "ok",
-        reason=learner.problem,
+        reason=learner.problem or team.stepper.capture_failure,
         final_return=final["return_mean"],
         updates_done=final["updates"],
         env_steps=final["env_steps"],
@@ -38,10 +73,13 @@ def train(run: Run, folder: RunFolder, device: str, report: Callable[[float], No
         threshold_env_steps=reached.get("env_steps"),
         value_estimate=final.get("value_estimate"),
         true_value=final.get("true_value"),
-        seconds=round(time.perf_counter() - started, 1),
-        device=device,
-        data_return=learner.data_record.get("mean_return"),
-        data_sha256=learner.data_record.get("sha256"),
+        seconds=round(sum(shares.values()), 1),
+        seconds_by_phase={phase: round(share, 1) for phase, share in shares.items()},
+        device=str(team.device),
+        engine=team.stepper.engine,
+        seeds_together=len(team.learners),
+        data_return=record.get("mean_return"),
+        data_sha256=record.get("sha256"),
         version=version("offpath"),
     )
     folder.finish(result)

@@ -2,29 +2,32 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Generator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import cached_property
 from statistics import fmean
 from typing import Any
 
 import torch
-from tensordict import TensorDictBase
+from tensordict import TensorDict, TensorDictBase
 from torchrl.collectors import Collector
 
 from offpath_bench.algorithms.agent import Agent
 from offpath_bench.behaviour import BehaviourPolicy
-from offpath_bench.envs import make_env, task_specs
+from offpath_bench.envs import Position, make_env, task_specs
 from offpath_bench.plan import Run
 from offpath_bench.regimes import Mixture
 from offpath_bench.seeding import stream_seed
 
-Batches = Generator[TensorDictBase, None, None]
+Draws = Iterator[TensorDictBase]
 
 
 class Source(ABC):
     # The policy is checked after this many updates, and so always before it acts again.
     round_length: int
     updates_per_iteration = 1
+    # Every draw has the same shapes, and nothing is read from it after its update.
+    has_fixed_shapes = False
 
     def __init__(self, run: Run, device: torch.device) -> None:
         self.options: dict[str, Any] = run.cell.options
@@ -34,8 +37,12 @@ class Source(ABC):
         self.max_reward = 0.0
 
     @abstractmethod
-    def batches(self) -> Batches:
-        """One batch for each update. The loss has written "td_error" to it when the next is asked for."""
+    def iteration(self) -> Draws:
+        """A draw for each of the next few updates. Each has had its update when the next is asked for."""
+
+    def batch(self, draw: TensorDictBase) -> TensorDictBase:
+        """The part of sampling that needs no random numbers, and so can be captured with the update."""
+        return draw
 
     def pairs(self, count: int, generator: torch.Generator) -> TensorDictBase | None:
         """Steps that the learner may have seen, with the simulator's state, if that is kept."""
@@ -45,23 +52,43 @@ class Source(ABC):
         """What the learning curve says of the data."""
         return {}
 
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "random": self.generator.get_state(),
+            "env_steps": self.env_steps,
+            "max_reward": self.max_reward,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.generator.set_state(state["random"])
+        self.env_steps, self.max_reward = state["env_steps"], state["max_reward"]
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
     def _note_rewards(self, steps: TensorDictBase) -> None:
         self.max_reward = max(self.max_reward, steps["next", "reward"].abs().max().item())
 
 
 class OnlineSource(Source):
-    """The agent explores a batch of `envs` envs, or a single one."""
+    """The agent explores a batch of `envs` envs, or a single one, in chunks of `chunk_steps`."""
 
     RECENT_EPISODES = 10
+    # After a resume, `on_episodes` is told this many again.
+    RETOLD_EPISODES = 1000
 
-    def __init__(self, run: Run, agent: Agent, device: torch.device, envs: int | None = None) -> None:
+    def __init__(
+        self, run: Run, agent: Agent, device: torch.device, chunk_steps: int, envs: int | None = None
+    ) -> None:
         super().__init__(run, device)
-        self.agent, self.policy = agent, agent.policy
+        self.agent, self.policy, self.chunk_steps = agent, agent.policy, chunk_steps
         observation_spec, action_spec = task_specs(run.task)
         if "epsilon" in self.options and (agent.samples == "transitions" or self.options["epsilon"]):
             mixture = Mixture(self.options["epsilon"], self.options["exploration_noise"])
             self.policy = BehaviourPolicy(action_spec.to(device), mixture, agent.policy)
-        self.env = make_env(run.task, self.policy, envs, stream_seed(run.seed, "env"), device)
+        self.env_seed = stream_seed(run.seed, "env")
+        self.position = Position(self.env_seed)
+        self.env = make_env(run.task, self.policy, envs, self.env_seed, device, position=self.position)
         observed = list(observation_spec.keys())
         # Recurrent states are left out: whole episodes start from zeros.
         self.kept = [
@@ -69,41 +96,71 @@ class OnlineSource(Source):
             "action",
             *(("next", key) for key in (*observed, "reward", "done", "terminated")),
         ]
-        self.returns: deque[float] = deque(maxlen=max(envs or 1, self.RECENT_EPISODES))
+        self.random_steps = 0
+        self._recent = max(envs or 1, self.RECENT_EPISODES)
+        self._episodes: deque[tuple[float, int]] = deque(maxlen=max(self._recent, self.RETOLD_EPISODES))
         self._running = 0.0, 0
+
+    @cached_property
+    def collector(self) -> Collector:
+        """Made after a checkpoint has been loaded, and without a trace in the random stream."""
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            return Collector(
+                self.env,
+                self.policy,
+                frames_per_batch=self.chunk_steps * self.env.batch_size.numel(),
+                init_random_frames=max(self.random_steps - self.env_steps, 0),
+                auto_register_policy_transforms=False,
+            )
 
     def figures(self) -> dict[str, float]:
         level = {"level": self.env.base_env.level} if hasattr(self.env, "level") else {}
-        return level | ({"train_return": fmean(self.returns)} if self.returns else {})
+        returns = [total for total, _ in self._episodes][-self._recent :]
+        return level | ({"train_return": fmean(returns)} if returns else {})
 
-    @contextmanager
-    def _collector(self, steps_per_env: int, **settings: Any) -> Generator[Collector, None, None]:
-        collector = Collector(
-            self.env,
-            self.policy,
-            frames_per_batch=steps_per_env * self.env.batch_size.numel(),
-            auto_register_policy_transforms=False,
-            **settings,
-        )
-        try:
-            yield collector
-        finally:
-            collector.shutdown()
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {
+            "episodes": list(self._episodes),
+            "running": self._running,
+            "position": asdict(self.position),
+            "replay": None if (stored := self._stored()) is None else (stored.to_dict(), list(stored.shape)),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["replay"]:
+            self._store(TensorDict(*state["replay"], device=self.device))
+        super().load_state_dict(state)
+        self._running = state["running"]
+        vars(self.position).update(state["position"])
+        self._announce(state["episodes"])
+
+    def close(self) -> None:
+        if "collector" in vars(self):
+            self.collector.shutdown()
+
+    @abstractmethod
+    def _stored(self) -> TensorDictBase | None:
+        """What `_store` needs to fill a new replay alike."""
+
+    @abstractmethod
+    def _store(self, stored: TensorDictBase) -> None: ...
 
     def _note(self, steps: TensorDictBase) -> None:
         """Count new steps, which follow on from those before."""
         self.env_steps += len(steps)
         self._note_rewards(steps)
-        (total, length), returns, lengths = self._running, [], []
+        (total, length), ended = self._running, []
         for reward, done in zip(
             *(steps["next", key].flatten().tolist() for key in ("reward", "done")), strict=True
         ):
             total, length = total + reward, length + 1
             if done:
-                returns.append(total)
-                lengths.append(length)
+                ended.append((total, length))
                 total, length = 0.0, 0
         self._running = total, length
-        self.returns.extend(returns)
+        self._announce(ended)
+
+    def _announce(self, ended: list[tuple[float, int]]) -> None:
+        self._episodes.extend(ended)
         if self.agent.on_episodes is not None:
-            self.agent.on_episodes(returns, lengths)
+            self.agent.on_episodes([total for total, _ in ended], [length for _, length in ended])

@@ -1,20 +1,52 @@
 """Batches from a dataset."""
 
-from itertools import count
+from dataclasses import dataclass
+from typing import Any
 
 import torch
-from tensordict import TensorDictBase
+from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
+from offpath.data import check_dataset
 from offpath_bench.algorithms.agent import Agent
+from offpath_bench.datasets.store import read_dataset
+from offpath_bench.envs import task_specs
 from offpath_bench.plan import Run
 from offpath_bench.regimes import REGIMES
 from offpath_bench.simulator import STATE_KEY
-from offpath_bench.steps import episode_lengths
-from offpath_bench.training.source import Batches, Source
+from offpath_bench.steps import episode_lengths, episode_sums
+from offpath_bench.training.policy import Statistics
+from offpath_bench.training.source import Draws, Source
 
 # A path loss reads runs of this many path lengths, so that most paths have their full length.
 PATHS_PER_RUN = 4
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """A dataset on the device, standardised if `statistics` are given. The seeds of a group share it."""
+
+    steps: TensorDictBase
+    record: dict[str, Any]
+    statistics: Statistics | None
+    return_range: float | None
+
+
+def load_training_data(run: Run, device: torch.device) -> TrainingData:
+    assert run.cell.dataset is not None
+    dataset = read_dataset(run.cell.dataset.folder)
+    steps, statistics, return_range = dataset.steps, None, None
+    check_dataset(steps, task_specs(run.task)[1])
+    # Statistics of a growing dataset would tell the learner of steps that it has not seen yet.
+    if not REGIMES[run.cell.regime].growing:
+        # The last episode may have been cut short to fit.
+        returns = episode_sums(steps, steps["next", "reward"])[:-1]
+        return_range = (returns.max() - returns.min()).item() if len(returns) else 0.0
+        if run.cell.options["standardize_observations"] and not run.task.built_in:
+            statistics = Statistics.of(steps["observation"])
+            for key in ("observation", ("next", "observation")):
+                steps[key] = (steps[key] - statistics.mean) / statistics.std
+    return TrainingData(steps.to(device), dataset.record, statistics, return_range)
 
 
 class StoredSteps(Source):
@@ -24,13 +56,14 @@ class StoredSteps(Source):
     """
 
     round_length = 100
+    has_fixed_shapes = True
 
     def __init__(self, run: Run, agent: Agent, steps: TensorDictBase, device: torch.device) -> None:
         super().__init__(run, device)
         self.with_states, self.steps = steps, steps.exclude(STATE_KEY)
         self._note_rewards(steps)
         self.growth = run.cell.updates if REGIMES[run.cell.regime].growing else 1
-        self.visible = len(steps)
+        self.updates, self.noise = 0, agent.noise
         self.episode_starts: Tensor | None = None
         self.offsets: Tensor | None = None
         if agent.samples == "paths" and run.task.built_in:
@@ -41,15 +74,34 @@ class StoredSteps(Source):
         elif agent.samples == "paths":
             self.offsets = torch.arange(PATHS_PER_RUN * self.options["path_length"], device=device)
 
-    def batches(self) -> Batches:
-        for update in count(1):
-            self.visible = -(-len(self.steps) * min(update, self.growth) // self.growth)
-            if self.episode_starts is None:
-                rows = self._draw(self.visible)
-            else:
-                rows = self.episode_starts[self._draw(len(self.episode_starts))]
+    def iteration(self) -> Draws:
+        self.updates += 1
+        if self.episode_starts is None:
+            rows = self._draw(self.visible)
+        else:
+            rows = self.episode_starts[self._draw(len(self.episode_starts))]
+        if self.offsets is not None:
             # Where a run wraps round, the path ends: the next observation is not the following row's.
-            yield self.steps[rows if self.offsets is None else (rows[:, None] + self.offsets) % self.visible]
+            rows = (rows[:, None] + self.offsets) % self.visible
+        noise = {
+            key: torch.randn(*rows.shape, *shape, generator=self.generator, device=self.device)
+            for key, shape in self.noise.items()
+        }
+        yield TensorDict({"rows": rows, **noise}, rows.shape)
+
+    def batch(self, draw: TensorDictBase) -> TensorDictBase:
+        return self.steps[draw["rows"]].update(draw.exclude("rows"))
+
+    @property
+    def visible(self) -> int:
+        return -(-len(self.steps) * min(max(self.updates, 1), self.growth) // self.growth)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"updates": self.updates}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.updates = state["updates"]
 
     def pairs(self, count: int, generator: torch.Generator) -> TensorDictBase | None:
         if STATE_KEY not in self.with_states:

@@ -7,8 +7,8 @@ import torch
 from tensordict import NestedKey, TensorDictBase
 from tensordict.nn import ProbabilisticTensorDictModule
 from torch import Tensor, nn
-from torchrl.modules import MLP
 
+from offpath.modules.dense import relu_layers
 from offpath.modules.distributions import ClippedNormal
 from offpath.modules.specs import Feature
 
@@ -75,14 +75,7 @@ class FeatureMLP(nn.Module):
         self.features = Features(features)
         self.actions = actions
         inputs = self.features.width + extra_inputs + (0 if actions is None else len(actions.center))
-        mlp = MLP(
-            inputs,
-            outputs,
-            num_cells=list(hidden),
-            activation_class=nn.ReLU,
-            activation_kwargs={"inplace": True},
-        )
-        self.layers = nn.Sequential(*mlp, *after)
+        self.layers = nn.Sequential(*relu_layers([inputs, *hidden, outputs]), *after)
 
     def forward(self, *inputs: Tensor) -> Tensor:
         if self.actions is not None:

@@ -1,0 +1,36 @@
+"""Which runs train together, and which belong to a shard. Finished runs and workers play no part in it."""
+
+import re
+from collections import defaultdict
+
+from offpath_bench.costs import run_seconds
+from offpath_bench.errors import UserError
+from offpath_bench.plan import Run
+
+TOGETHER_ON_A_GPU = 8
+
+
+def groups(runs: list[Run], on_gpu: bool) -> list[list[Run]]:
+    by_cell = defaultdict(list)
+    for run in runs:
+        by_cell[run.cell.id].append(run)
+    found = []
+    for seeds in by_cell.values():
+        first, size = seeds[0], 1
+        if first.is_static and first.cell.dataset:
+            size = first.seeds_together or (TOGETHER_ON_A_GPU if on_gpu else 1)
+        found += [seeds[start : start + size] for start in range(0, len(seeds), size)]
+    return found
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise UserError(f"--shard must be I/N with I from 1 to N, such as 1/4; got {text!r}")
+    return int(match[1]), int(match[2])
+
+
+def shard(runs: list[Run], number: int, count: int) -> list[Run]:
+    """Every `count`th group, by cost. These are a GPU's groups, so that shards may use different devices."""
+    ordered = sorted(groups(runs, on_gpu=True), key=lambda group: -sum(map(run_seconds, group)))
+    return [run for group in ordered[number - 1 :: count] for run in group]

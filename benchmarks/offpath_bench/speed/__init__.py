@@ -1,0 +1,1 @@
+"""The benchmark behind `offpath speed`."""
