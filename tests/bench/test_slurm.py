@@ -85,7 +85,7 @@ def test_a_job_that_is_cancelled_and_then_runs_out_of_time_goes_on_from_its_chec
 def test_runs_wait_for_their_dataset_and_nothing_is_queued_twice(tmp_path, monkeypatch):
     monkeypatch.setattr(slurm, "MAX_ARRAY", 2)
     runs, setup = planned(grid("bc", AIM, "random"), seeds=range(4)), Setup(tmp_path, ["cpu"], 1, 60)
-    with pytest.raises(UserError, match="(?i)invalid partition"):
+    with pytest.raises(UserError, match=r"(?i)invalid partition"):
         slurm.submit(runs, setup, slurm.Resources("absent"))
     try:
         assert slurm.submit(runs[:3], setup, slurm.Resources("closed")) == slurm.Submission(1, 3, 0)

@@ -46,12 +46,14 @@ def build(context: Context[AnchoredPCLOptions]) -> Agent:
     )
     pcl.make_value_estimator(gamma=options.gamma)
     loss = AnchoredPCLLoss(pcl, behaviour, options.anchor_coeff).to(context.device)
-    optimizer = adam(loss.parameters(), options.learning_rate)
+    optimizer = adam(
+        loss.parameters(), options.learning_rate, weight_decay=options.weight_decay, decoupled_weight_decay=True
+    )
     return Agent(
         loss=loss,
         policy=pcl.policy(),
         optimizer=optimizer,
-        scheduler=Annealing(optimizer, context.updates) if options.anneal else None,
+        scheduler=Annealing(optimizer, context.updates),
         target_updater=target_updater(pcl, options.target_rate),
         samples="paths",
     )

@@ -47,7 +47,7 @@ class Annealing:
 
 
 def target_updater(loss: LossModule, rate: float) -> TargetNetUpdater:
-    # A rate of 1 is a copy. `HardUpdate` counts its calls in Python, which a captured update would not repeat.
+    # A rate of 1 is a copy. `HardUpdate` counts its calls in Python, which a capture would miss.
     with warnings.catch_warnings(action="ignore"):
         return SoftUpdate(loss, tau=rate)
 

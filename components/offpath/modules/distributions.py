@@ -90,7 +90,7 @@ class ClippedNormal(Distribution):
         z = (value.clamp(self.low, self.high) - self.loc) / self.scale
         density = -z.square() / 2 - (self.scale * (2 * torch.pi) ** 0.5).log()
         at_low, at_high = value <= self.low, value >= self.high
-        tail = torch.special.log_ndtr(torch.where(at_low, z, -z))
+        tail = _log_normal_cdf(torch.where(at_low, z, -z))
         return torch.where(at_low | at_high, tail, density).sum(-1)
 
     def sample(self, sample_shape: torch.Size | list[int] | tuple[int, ...] = ()) -> Tensor:
@@ -104,3 +104,10 @@ class ClippedNormal(Distribution):
     @property
     def deterministic_sample(self) -> Tensor:
         return self.loc.clamp(self.low, self.high)
+
+
+def _log_normal_cdf(z: Tensor) -> Tensor:
+    """`torch.special.log_ndtr`, from operations that `torch.vmap` can batch."""
+    distance = torch.where(z < 0, -z, z) / 2**0.5
+    nearer_tail = (torch.special.erfcx(distance) / 2).log() - distance.square()
+    return torch.where(z < 0, nearer_tail, (-nearer_tail.exp()).log1p())

@@ -13,7 +13,6 @@ from tensordict.nn import (
 )
 from torch import nn
 from torchrl.data import Bounded
-from torchrl.modules import LSTMModule
 
 from offpath._settings import COUNT, checked
 from offpath.modules.distributions import Choices
@@ -26,7 +25,7 @@ from offpath.modules.layers import (
     Scale,
     Table,
 )
-from offpath.modules.lstm import RaggedLSTM
+from offpath.modules.lstm import RaggedLSTMModule
 from offpath.modules.specs import ACTION_MASK_KEY, Spaces, action_bounds, choice_layout, is_discrete
 from offpath.modules.vae import ConditionalVAE
 
@@ -138,10 +137,9 @@ def _lstm_trunk(spaces: Spaces, hidden: Sequence[int]) -> TensorDictModuleBase:
     *dense, units = hidden
     embed = FeatureMLP(spaces.features, dense[:-1], dense[-1], after=[nn.ReLU()]) if dense else None
     features = Features(spaces.features)
-    lstm = RaggedLSTM(dense[-1] if dense else features.width, units, batch_first=True)
     return TensorDictSequential(
         TensorDictModule(embed or features, spaces.observation_keys, ["embedding"]),
-        LSTMModule(lstm=lstm, in_key="embedding", out_key="memory"),
+        RaggedLSTMModule(dense[-1] if dense else features.width, units, in_key="embedding", out_key="memory"),
     )
 
 

@@ -46,3 +46,12 @@ def test_the_entropy_of_masked_heads_is_that_of_their_allowed_choices():
     )
     torch.testing.assert_close(entropy, expected)
     torch.testing.assert_close(*(torch.autograd.grad(each.sum(), logits) for each in (entropy, expected)))
+
+
+def test_the_mass_on_a_bound_and_its_gradient_equal_torchs_from_either_far_tail_to_the_middle():
+    loc = torch.tensor([-300.0, -8, -0.5, 0, 0.5, 3, 300], requires_grad=True)
+    zero = torch.zeros(1)
+    ours = ClippedNormal(loc[:, None], zero + 1, zero - 1, zero).log_prob(zero)
+    expected = torch.special.log_ndtr(loc.double())
+    assert_close(ours, expected.float())
+    assert_close(*(torch.autograd.grad(each.sum(), loc) for each in (ours, expected)), rtol=1e-4, atol=1e-6)

@@ -1,16 +1,25 @@
+import pytest
 import torch
-from torch.nn.utils.rnn import pack_padded_sequence
+from tensordict import TensorDict
 from torch.testing import assert_close
+from torchrl.modules import LSTMModule, set_recurrent_mode
 
-from offpath.modules.lstm import RaggedLSTM
+from offpath.modules.lstm import RaggedLSTMModule
 
 
-def test_it_equals_torchs_lstm_on_packed_sequences():
-    lstm = RaggedLSTM(3, 4, num_layers=2, batch_first=True)
-    packed = pack_padded_sequence(torch.randn(6, 9, 3), [4, 9, 1, 4, 7, 9], True, enforce_sorted=False)
-    state, results = (torch.randn(2, 6, 4), torch.randn(2, 6, 4)), []
-    for forward in (RaggedLSTM.forward, torch.nn.LSTM.forward):
-        output, (hidden, cell) = forward(lstm, packed, state)
-        total = output.data.sin().sum() + hidden.square().sum() + cell.cos().sum()
-        results.append([tuple(output), hidden, cell, torch.autograd.grad(total, list(lstm.parameters()))])
+@pytest.mark.parametrize("shape", [(1,), (40,), (5, 9), (2, 3, 7)])
+@pytest.mark.parametrize("stored", [False, True])
+def test_it_equals_torchrls_module_on_ragged_sequences(shape, stored):
+    module = RaggedLSTMModule(3, 4, num_layers=2, in_key="input", out_key="memory")
+    input = torch.randn(*shape, 3, requires_grad=True)
+    batch = TensorDict(input=input, is_init=torch.rand(*shape, 1) < 0.25, batch_size=shape)
+    if stored:
+        batch.update({key: torch.randn(*shape, 2, 4) for key in module.in_keys[1:3]})
+    results = []
+    for forward in (RaggedLSTMModule.forward, LSTMModule.forward):
+        with set_recurrent_mode(True):
+            written = forward(module, batch.copy())
+        outputs = [written[key] for key in module.out_keys]
+        total = sum((index + 1) * output.sin().sum() for index, output in enumerate(outputs))
+        results.append([outputs, torch.autograd.grad(total, [input, *module.parameters()])])
     assert_close(*results)
