@@ -1,5 +1,6 @@
 """The entry point, which turns what the user can mend into a message."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -15,6 +16,8 @@ def main() -> None:
         )
     # A matrix may name a module in the working folder. It comes last, so that it hides no package.
     sys.path.append(str(Path.cwd()))
+    # TorchRL announces every replay buffer, which would break up the progress display.
+    os.environ.setdefault("RL_LOGGING_LEVEL", "WARNING")
     try:
         app(prog_name="offpath")
     except (UserError, OSError) as error:

@@ -1,6 +1,7 @@
 """The baselines' losses against slow loops written from their papers."""
 
 import math
+from itertools import product
 
 import pytest
 import torch
@@ -153,3 +154,31 @@ def test_vae_bc_has_bcqs_vae_loss():
         torch.manual_seed(1)
         terms.append(agent.loss(batch.copy())["loss_vae"])
     assert_close(*terms)
+
+
+def test_anchored_pcl_is_pcl_under_the_behaviours_prior_plus_two_likelihoods():
+    settings = {"path_length": 2, "gamma": 0.9, "prior_coeff": 0.3, "anchor_coeff": 0.7, "clip_residual": 1.5}
+    agent, batch = agent_and_batch("anchored_pcl", "Pendulum-v1", "random", **settings)
+    batch["next", "reward"] = torch.randn_like(batch["next", "reward"])
+    pcl, start = agent.loss.pcl, batch.select("observation")
+    for lagged in pcl.target_value_network_params.values(True, True):
+        lagged.data.mul_(2)
+    with pcl.actor_network_params.to_module(pcl.actor_network):
+        own = pcl.actor_network.get_dist(start.copy()).log_prob(batch["action"])
+    with pcl.value_network_params.to_module(pcl.value_network):
+        values = pcl.value_network(start.copy())["state_value"][..., 0]
+    with pcl.target_value_network_params.to_module(pcl.value_network):
+        ends = pcl.value_network(batch["next"].select("observation"))["state_value"][..., 0]
+    cloned = agent.loss.behaviour.get_dist(start.copy()).log_prob(batch["action"])
+    rewards, expected = batch["next", "reward"][..., 0] - 0.3 * (own - cloned), -0.7 * own - cloned
+    for run, t in product(*map(range, batch.shape)):
+        joined = t + 1 < batch.shape[1] and torch.equal(
+            batch["next", "observation"][run, t], batch["observation"][run, t + 1]
+        )
+        path = range(t, t + 1 + joined)
+        target = sum(0.9 ** (i - t) * rewards[run, i] for i in path) + 0.9 ** len(path) * ends[run, path[-1]]
+        step = (target - values[run, t]).detach().clamp(-1.5, 1.5)
+        expected[run, t] -= step * (values[run, t] + sum(0.9 ** (i - t) * own[run, i] for i in path))
+    total = sum(term for name, term in agent.loss(batch).items() if name.startswith("loss"))
+    weights = [each for each in agent.loss.parameters() if each.requires_grad]
+    assert_close(*(torch.autograd.grad(each, weights) for each in (total, expected.mean())))
