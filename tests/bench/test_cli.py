@@ -5,6 +5,7 @@ import runpy
 import shutil
 import signal
 import time
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -90,7 +91,9 @@ def test_failures_are_recorded_and_tried_again_and_stop_nothing_else(offpath, tm
 
 def test_one_command_owns_a_folder_and_ctrl_c_leaves_no_process(start, offpath, tmp_path):
     matrix = write_matrix(tmp_path / "m.toml", grid("bc", AIM, "random", updates=10**9))
-    process = start("run", matrix, "--out", "out", "--device", "cpu")
+    # Tests that run in a shell's background inherit an ignored SIGINT.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    process = start("run", matrix, "--out", "out", "--device", "cpu", preexec_fn=listen)
     try:
         while not list(tmp_path.glob("out/runs/*/settings.json")):
             assert process.poll() is None

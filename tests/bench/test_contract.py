@@ -12,7 +12,7 @@ from offpath_bench.algorithms.registry import ALGORITHMS
 from offpath_bench.episodes import play
 from offpath_bench.regimes import REGIMES
 from offpath_bench.training import team as training
-from tests.bench.support import grid, planned, small, trained
+from tests.bench.support import grid, planned, prepared, small, trained
 
 TASKS = "Hopper-v5 CartPole-v1 DuplicatedInput SyntheticTree"
 CELLS = [
@@ -40,8 +40,10 @@ def test_it_trains_and_its_saved_policy_acts_as_the_live_one(
         initial.extend(weight.clone() for weight in learners[0].policy.state_dict().values())
         return learners[0]
 
+    # The agent behind a dataset is a learner too, so it goes first.
+    prepared(cell := grid(algorithm, task, regime, small(algorithm), updates=4), 0)
     monkeypatch.setattr(training, "Learner", watched)
-    folder = trained(tmp_path, grid(algorithm, task, regime, small(algorithm), updates=4), device=device)
+    folder = trained(tmp_path, cell, device=device)
     (learner,), result, curve = learners, folder.result(), pd.read_csv(folder.path / "curve.csv")
     assert (result.status, result.device, curve["updates"].tolist()) == ("ok", device, [2, 4])
     assert (result.env_steps > 0) == regime.startswith("online") == (result.data_sha256 is None)

@@ -63,7 +63,14 @@ def test_a_seed_in_a_batch_equals_that_seed_alone_whatever_becomes_of_another(al
 def test_the_loss_compiles_whole_and_once(algorithm, task):
     torch.compiler.reset()
     learner, counter = learner_of(cell(algorithm, task)), CompileCounter()
-    agent = replace(learner.agent, loss=torch.compile(learner.agent.loss, backend=counter, fullgraph=True))
+    loss = learner.agent.loss
+    if algorithm in ("td3_bc", "iql"):
+        # As on a GPU. TorchRL's loop over the critics, which a CPU takes, is compiled anew in each call.
+        loss.deactivate_vmap = False
+        loss._make_vmap()
+    # TorchRL's losses list their keys in their first call.
+    loss(next(batches(learner)))
+    agent = replace(learner.agent, loss=torch.compile(loss, backend=counter, fullgraph=True))
     for _, batch in zip(range(3), batches(learner), strict=False):
         update([agent], [batch])
     assert counter.frame_count == 1

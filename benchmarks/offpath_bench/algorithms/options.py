@@ -141,7 +141,7 @@ class AnchoredPCLOptions(TargetOptions):
     prior_coeff: NonNegative = 1.0
     anchor_coeff: NonNegative = 10.0
     clip_residual: Positive = 4.0
-    weight_decay: NonNegative = 0.0
+    weight_decay: NonNegative = 0.3
 
 
 class UserOptions(QLearningOptions):

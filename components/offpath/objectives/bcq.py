@@ -251,9 +251,7 @@ class BCQLoss(TransitionLoss):
     def _actor_term(self, batch: Transitions) -> Tensor:
         noise = self._noise(batch, self.tensor_keys.actor_noise)
         proposed = self._propose(batch.observations.copy(), noise, self.perturbation_network_params)
-        with using(self._first_critic(), self.qvalue_network):
-            value = per_step(self.qvalue_network(proposed), self.tensor_keys.state_action_value)
-        return self._reduced(-value, batch.counted, batch.weights)
+        return self._reduced(-self._qvalue(proposed, self._first_critic()), batch.counted, batch.weights)
 
     def _read(self, batch: TensorDictBase) -> Transitions:
         transitions, key = super()._read(batch), self.tensor_keys.action
@@ -281,8 +279,15 @@ class BCQLoss(TransitionLoss):
 
     def _qvalues(self, rows: TensorDictBase, params: TensorDictBase) -> Tensor:
         """Each critic's values, as [critics, *batch]."""
-        outputs = self._all_critics(rows.select(*self.qvalue_network.in_keys), params)
-        return per_step(outputs, self.tensor_keys.state_action_value)
+        rows = rows.select(*self.qvalue_network.in_keys)
+        # TorchRL's own loop edits a global registry, so that compiled code is compiled anew in each call.
+        if self.deactivate_vmap:
+            return torch.stack([self._qvalue(rows.copy(), each) for each in params.unbind(0)])
+        return per_step(self._all_critics(rows, params), self.tensor_keys.state_action_value)
+
+    def _qvalue(self, rows: TensorDictBase, params: TensorDictBase) -> Tensor:
+        with using(params, self.qvalue_network):
+            return per_step(self.qvalue_network(rows), self.tensor_keys.state_action_value)
 
     def _critic_params(self, prefix: str = "") -> TensorDictBase:
         params = getattr(self, f"{prefix}qvalue_network_params")
@@ -317,9 +322,7 @@ class BCQLoss(TransitionLoss):
         return super()._estimator_keys() | {"value": self.tensor_keys.state_action_value}
 
     def _make_vmap(self) -> None:
-        self._all_critics = vmap_over_params(
-            self.qvalue_network, (None, 0), randomness=self.vmap_randomness, pseudo_vmap=self.deactivate_vmap
-        )
+        self._all_critics = vmap_over_params(self.qvalue_network, (None, 0), randomness=self.vmap_randomness)
 
     def _bind(self) -> None:
         super()._bind()
