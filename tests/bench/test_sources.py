@@ -2,6 +2,8 @@
 
 from itertools import islice
 
+import math
+
 import pandas as pd
 import pytest
 import torch
@@ -56,8 +58,9 @@ def test_the_agent_behind_the_data_learns_under_the_regimes_noise(regime, noise)
         steps["next", "reward"][:1000].sum().item() / 200, rel=1e-4
     )
     # Clipping leaves the median alone, which for |N(0, σ)| is 0.674 σ.
-    assert miss[-300:].median() == pytest.approx(0.674 * noise, abs=0.06) and miss[:100].median() > 0.35
-    assert final["return_mean"] > -0.2
+    # The agent's own miss adds to σ, and is under 0.2 if its return is above -0.2.
+    assert 0.674 * noise - 0.06 < miss[-300:].median() < 0.674 * math.hypot(noise, 0.2) + 0.06
+    assert final["return_mean"] > -0.2 and miss[:100].median() > 0.35
 
 
 def test_a_run_keeps_the_curve_and_the_values_of_the_agent_behind_its_data(tmp_path):

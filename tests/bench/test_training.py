@@ -25,7 +25,7 @@ from tests.bench.support import AIM, LAKE, batches, grid, learner_of, small, tra
         ),
         ("pcl", "online", 200, {"batch_size": 8}),
         ("pcl", "random", 400, {"path_length": 1}),
-        ("trust_pcl", "online", 300, {"kl_budget": 0.1, "path_length": 5, "batch_size": 16}),
+        ("trust_pcl", "online", 300, {"kl_budget": 0.1, "target_rate": 0.1, "path_length": 5}),
         ("a2c", "online", 150, {"batch_size": 16}),
         ("dqn", "random", 400, {}),
         ("dqn", "online", 500, {"random_steps": 300, "priority_alpha": 0.5, "double": True}),
@@ -66,7 +66,7 @@ def test_an_lstm_policy_learns_copy(tmp_path):
 
 @pytest.mark.parametrize("algorithm", ["dqn", "discrete_bcq"])
 def test_q_learning_crosses_the_lake_from_random_walks(tmp_path, algorithm):
-    options = {"hidden": [32], "learning_rate": 0.01, "gamma": 0.9, "target_rate": 0.1}
+    options = {"hidden": [32], "learning_rate": 0.003, "gamma": 0.8, "target_rate": 0.1}
     options |= {"target_period": 1} if algorithm == "dqn" else {"threshold": 0.1}
     result = trained(
         tmp_path, grid(algorithm, LAKE, "random", options, updates=500, dataset_steps=4000)
