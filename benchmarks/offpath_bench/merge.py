@@ -48,6 +48,6 @@ def _read(path: Path) -> pd.DataFrame:
         )
     )
     if faults.any(axis=None):
-        row = faults.any(axis=1).idxmax()
-        raise UserError(f"{refusal}: row {int(row) + 1} has no valid {faults.loc[row].idxmax()!r}")
+        faulty = faults[faults.any(axis=1)]
+        raise UserError(f"{refusal}: row {faulty.index[0] + 1} has no valid {faulty.iloc[0].idxmax()!r}")
     return unescaped(runs).assign(source=str(path))

@@ -1,6 +1,7 @@
 """A module's weights as a NumPy archive of plain arrays, which cannot run code when it is read."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from offpath_bench.files import replacing
 
 
 def save_weights(weights: dict[str, torch.Tensor], path: Path) -> None:
-    arrays = {name: tensor.cpu().numpy() for name, tensor in weights.items()}
+    arrays: dict[str, Any] = {name: tensor.cpu().numpy() for name, tensor in weights.items()}
     with replacing(path) as scratch:
         np.savez_compressed(scratch, **arrays)
 

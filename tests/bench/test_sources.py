@@ -1,8 +1,7 @@
 """What each regime lets a learner see."""
 
-from itertools import islice
-
 import math
+from itertools import islice
 
 import pandas as pd
 import pytest

@@ -47,7 +47,10 @@ def build(context: Context[AnchoredPCLOptions]) -> Agent:
     pcl.make_value_estimator(gamma=options.gamma)
     loss = AnchoredPCLLoss(pcl, behaviour, options.anchor_coeff).to(context.device)
     optimizer = adam(
-        loss.parameters(), options.learning_rate, weight_decay=options.weight_decay, decoupled_weight_decay=True
+        loss.parameters(),
+        options.learning_rate,
+        weight_decay=options.weight_decay,
+        decoupled_weight_decay=True,
     )
     return Agent(
         loss=loss,

@@ -28,7 +28,12 @@ Row = dict[str, Any]
 
 QUICK_MLP, QUICK_LSTM = {"hidden": [128, 128]}, {"hidden": [64], "batch_size": 100}
 # Each loss's options in the quick matrix. The defaults are the papers'.
-QUICK = {"bcq": QUICK_MLP, "discrete_bcq": QUICK_MLP, "pcl": QUICK_LSTM, "unified_pcl": QUICK_LSTM}
+QUICK: dict[str, Row] = {
+    "bcq": QUICK_MLP,
+    "discrete_bcq": QUICK_MLP,
+    "pcl": QUICK_LSTM,
+    "unified_pcl": QUICK_LSTM,
+}
 COLUMNS = ["work", "size", "route", "milliseconds", "speedup", "gigabytes"]
 
 
@@ -37,6 +42,9 @@ def run_benchmark(out: Path, device_name: str, seconds: float, steps: int, d3rlp
     device = torch.device(device_name)
     if device.type == "cuda":
         torch.cuda.set_device(device)
+    # First, since a new process's peak memory starts at its parent's.
+    display.say(f"measuring a dataset of {steps:,} steps, which is made once")
+    peak, sampling = measure_large_data(steps, seconds, device)
     rate = flops_per_second(seconds, device)
     display.say(f"{device}, one thread: {rate / 1e9:,.0f} GFLOP/s in a large float32 product")
     rows: list[Row] = []
@@ -47,8 +55,6 @@ def run_benchmark(out: Path, device_name: str, seconds: float, steps: int, d3rlp
             rows += [{"work": algorithm, "size": name, **row} for row in timed]
     Speeds(device.type, rows=_line(rows, "bcq"), episodes=_line(rows, "pcl")).save()
 
-    display.say(f"measuring a dataset of {steps:,} steps, which is made once")
-    peak, sampling = measure_large_data(steps, seconds, device)
     for count, each in sampling.items():
         rows.append(
             {"work": "sampling", "size": f"{count} steps", "route": HARNESS, "milliseconds": 1e3 * each}

@@ -40,8 +40,14 @@ class Contest:
 
 
 def planned(algorithm: str, task: str, regime: str, options: dict[str, Any], **settings: Any) -> list[Run]:
-    grid = {"algorithms": [algorithm], "tasks": [task], "regimes": [regime], "options": {algorithm: options}}
-    grid |= {"updates": UPDATES, "dataset_steps": DATASET_STEPS} | settings
+    axes = {"algorithms": [algorithm], "tasks": [task], "regimes": [regime]}
+    grid = {
+        **axes,
+        "options": {algorithm: options},
+        "updates": UPDATES,
+        "dataset_steps": DATASET_STEPS,
+        **settings,
+    }
     return plan_runs(
         Matrix.model_validate({"name": "speed", "seeds": [*range(SEEDS_TOGETHER)], "grid": [grid]})
     )

@@ -1,8 +1,7 @@
 """Recording an update once, and replaying its tensor operations without the Python around them."""
 
 from collections.abc import Callable
-from functools import reduce
-from operator import getitem
+from operator import attrgetter, getitem
 from typing import Any
 
 import torch
@@ -78,7 +77,7 @@ def _with_views_taken_once(traced: fx.GraphModule) -> fx.GraphModule:
     held: dict[fx.Node, Any] = {}
     for node in list(traced.graph.nodes):
         if node.op == "get_attr":
-            held[node] = reduce(getattr, node.target.split("."), traced).detach()
+            held[node] = attrgetter(node.target)(traced).detach()
         elif node.target is torch.ops.aten.alias.default:
             node.replace_all_uses_with(node.args[0])
             traced.graph.erase_node(node)

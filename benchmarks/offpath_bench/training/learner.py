@@ -108,7 +108,7 @@ class Learner:
     @torch.no_grad()
     def _snapshot(self, done: int, terms: Terms) -> Snapshot:
         source, critic, count = self.source, self.agent.critic, self.run.cell.value_pairs
-        point = {
+        point: Point = {
             "updates": done,
             "iterations": -(-done // source.updates_per_iteration),
             "env_steps": source.env_steps,

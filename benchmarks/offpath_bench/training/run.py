@@ -41,8 +41,8 @@ def train(
         checkpoints, team = Checkpoints(first / name, interval), Team(runs, device, evaluators)
         team.train(checkpoints, report, write_curve)
         for learner in team.learners:
-            if folder := folders.get(learner.run.id):
-                _finish(team, learner, folder)
+            if learner.run.id in folders:
+                _finish(team, learner, folders[learner.run.id])
         checkpoints.clear()
 
 

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -53,8 +53,9 @@ class Team:
                 checkpoints.save(self.state_dict)
 
         with ExitStack() as stack:
-            for part in (self.evaluations, *(each.source for each in self.learners)):
-                stack.enter_context(closing(part))
+            stack.callback(self.evaluations.close)
+            for learner in self.learners:
+                stack.callback(learner.source.close)
             with self._timing("checkpoints"):
                 if state := checkpoints.latest():
                     self.load_state_dict(state)

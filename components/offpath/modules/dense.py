@@ -33,22 +33,51 @@ def relu_layers(sizes: Sequence[int]) -> list[Dense]:
 
 
 def dense(rows: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
-    if torch.compiler.is_compiling() or not _suits_onednn(rows, weight):
-        output = nn.functional.linear(rows, weight, bias)
-        return output.relu_() if relu else output
-    return _OneDNNDense.apply(rows, weight, bias, relu)
+    if not torch.compiler.is_compiling() and _suits_onednn(rows, weight):
+        if not torch._C._are_functorch_transforms_active():
+            return _OneDNNDense.apply(rows, weight, bias, relu)
+        if _is_stacked_by_innermost_vmap(weight):
+            return _EachInTurn.apply(rows, weight, bias, relu)
+    output = nn.functional.linear(rows, weight, bias)
+    return output.relu_() if relu else output
 
 
 def _suits_onednn(rows: Tensor, weight: Tensor) -> bool:
     return (
         rows.numel() * weight.shape[0] >= MIN_MULTIPLICATIONS
         and HAS_ONEDNN
-        and torch.backends.mkldnn.enabled
+        and bool(torch.backends.mkldnn.enabled)
         and rows.is_cpu
         and rows.dtype == weight.dtype == torch.float32
         and not torch.is_autocast_enabled("cpu")
-        and not torch._C._are_functorch_transforms_active()
     )
+
+
+def _is_stacked_by_innermost_vmap(weight: Tensor) -> bool:
+    functorch = torch._C._functorch
+    return (
+        functorch.is_batchedtensor(weight) and functorch.maybe_get_level(weight) == functorch.current_level()
+    )
+
+
+class _EachInTurn(torch.autograd.Function):
+    """A rule for `torch.vmap` alone, whose batched product would go to MKL."""
+
+    @staticmethod
+    def forward(*inputs: Any) -> Tensor:
+        raise AssertionError("the weights are stacked, so the rule below applies")
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        pass
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, *inputs: Any) -> tuple[Tensor, int]:
+        columns = [
+            [each] * info.batch_size if dim is None else each.unbind(dim)
+            for each, dim in zip(inputs, in_dims, strict=True)
+        ]
+        return torch.stack([dense(*own) for own in zip(*columns, strict=True)]), 0
 
 
 class _OneDNNDense(torch.autograd.Function):

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from offpath.modules.dense import HAS_ONEDNN, Dense
+from offpath.modules.dense import HAS_ONEDNN, Dense, dense
 
 
 @pytest.mark.skipif(not HAS_ONEDNN, reason="needs oneDNN on an x86 CPU")
@@ -25,3 +25,28 @@ def test_onednn_gives_torchs_values_and_first_and_second_gradients(relu, layout)
     assert "OneDNN" in layer(rows).grad_fn.name()
     assert_close(derivatives(layer(rows)), derivatives(plain.relu() if relu else plain), atol=1e-5, rtol=1e-4)
     assert_close(torch.vmap(layer)(rows[None])[0], layer(rows))
+
+
+@pytest.mark.parametrize("rows_dim", [None, 0])
+def test_stacked_weights_give_torchs_values_and_gradients_under_each_transform(rows_dim):
+    rows = torch.randn(*(2,) * (rows_dim == 0), 300, 200, requires_grad=True)
+    weights, biases = (torch.randn(3, 2, *shape, requires_grad=True) for shape in [(150, 200), (150,)])
+
+    def results(layer):
+        def size(rows, weight, bias):
+            return layer(rows, weight, bias).square().mean()
+
+        def nested(function):
+            return torch.vmap(torch.vmap(function, (rows_dim, 0, 0)), (None, 0, 0))
+
+        sizes = nested(size)(rows, weights, biases)
+        inner = nested(torch.func.grad(size, 1))(rows, weights, biases)
+        outer = torch.func.grad(lambda each: nested(size)(rows, each, biases).sum())(weights)
+        return sizes, torch.autograd.grad(sizes.sum(), [rows, weights, biases]), inner, outer
+
+    assert_close(
+        results(lambda *each: dense(*each, relu=True)),
+        results(lambda *each: torch.nn.functional.linear(*each).relu()),
+        atol=1e-5,
+        rtol=1e-4,
+    )
