@@ -6,11 +6,33 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tensordict.nn import TensorDictModuleBase
+    from torchrl.data.replay_buffers import Sampler
 
     from offpath_bench.algorithms.agent import Agent, Context
+    from offpath_bench.logs.buffer import LoadedLogs
+    from offpath_bench.logs.sources import Source
     from offpath_bench.training.policy import Builder
 
-__all__ = ["Agent", "Context", "load_policy"]
+__all__ = ["Agent", "Context", "load_logs", "load_policy"]
+
+
+def load_logs(
+    source: "Source",
+    *,
+    task: str | None = None,
+    batch_size: int = 256,
+    sampler: "Sampler | None" = None,
+    **options: Any,
+) -> "LoadedLogs":
+    """A path, a Minari id, a DataFrame or a mapping of arrays, as a TorchRL replay buffer.
+
+    The result has `buffer`, `observation_spec`, `action_spec` and `summary`. The options are those of
+    `offpath data inspect`: `columns`, `decimal`, `time_limit`, `discrete_actions`, `action_low`,
+    `action_high` and `clip_actions`. Bad data raises a `ValueError`, and an assumption gives a warning.
+    """
+    from offpath_bench.logs.buffer import load
+
+    return load(source, task, batch_size, sampler, options)
 
 
 def load_policy(

@@ -14,6 +14,7 @@ FORMAT_VERSION = 1
 # Simulation runs on a CPU, whatever the device.
 STEP_SECONDS = 2e-4
 COLLECTED_STEP_SECONDS = 1e-3
+FQE_SECONDS = 2e-3
 # The steps of an episode over a whole training, most of which is spent on short ones.
 EPISODE_STEPS = 20
 # One that BCQ's own sizes come to, with a VAE of 750-750 and other networks of 400-300.
@@ -73,7 +74,8 @@ def run_seconds(run: Run, speeds: Speeds = TYPICAL) -> float:
         update += 0 if cell.dataset else COLLECTED_STEP_SECONDS
     steps = task.time_limit * (1 if task.built_in else cell.evaluation_episodes / 2)
     steps += 0 if task.built_in else cell.value_pairs * cell.value_steps / 2
-    return cell.updates * update + min(cell.evaluations, cell.updates) * steps * STEP_SECONDS
+    measuring = min(cell.evaluations, cell.updates) * steps * STEP_SECONDS * task.has_simulator
+    return cell.updates * update + measuring + (cell.fqe["updates"] * FQE_SECONDS if cell.fqe else 0)
 
 
 def dataset_seconds(recipe: DatasetRecipe, speeds: Speeds = TYPICAL) -> float:

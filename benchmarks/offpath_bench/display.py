@@ -1,7 +1,9 @@
 """What the commands print."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from itertools import groupby
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -14,6 +16,7 @@ from offpath_bench.costs import Speeds, dataset_seconds, run_seconds
 from offpath_bench.datasets.recipe import DatasetRecipe
 from offpath_bench.execution import Setup
 from offpath_bench.experts.catalog import find_expert
+from offpath_bench.logs.recipe import LogsRecipe
 from offpath_bench.matrix import bundled_matrices
 from offpath_bench.plan import Run
 from offpath_bench.regimes import REGIMES
@@ -31,6 +34,17 @@ MAX_VARIANTS_SHOWN = 10
 
 def say(text: str) -> None:
     _console().print(text, soft_wrap=True)
+
+
+def warn(text: str) -> None:
+    print(f"warning: {text}", file=sys.stderr)
+
+
+def show_data_warnings(runs: list[Run]) -> None:
+    for logs in dict.fromkeys(run.cell.dataset for run in runs):
+        if isinstance(logs, LogsRecipe):
+            for warning in logs.warnings:
+                warn(f"{Path(logs.source).name}: {warning}")
 
 
 def show_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], numbers: Sequence[str] = ()) -> None:
@@ -63,6 +77,7 @@ def show_catalog() -> None:
 
 
 def show_start(name: str, runs: list[Run], setup: Setup) -> None:
+    show_data_warnings(runs)
     possible = [run for run in runs if not run.skip_reason]
     finished = sum(RunFolder.of(run, setup.out).is_finished() for run in possible)
     say(
@@ -81,6 +96,7 @@ def show_submission(submission: Submission) -> None:
 
 
 def show_plan(runs: list[Run], speeds: Speeds | None) -> None:
+    show_data_warnings(runs)
     trained = [run for run in runs if not run.skip_reason]
     rows = []
     for names, same in groupby(trained, key=_plan_row):
@@ -102,7 +118,9 @@ def show_plan(runs: list[Run], speeds: Speeds | None) -> None:
         say("For an estimate of the hours, run `offpath speed` first.")
         return
     seconds = sum(run_seconds(run, speeds) for run in trained)
-    seconds += sum(dataset_seconds(recipe, speeds) for recipe in datasets)
+    seconds += sum(
+        dataset_seconds(recipe, speeds) for recipe in datasets if isinstance(recipe, DatasetRecipe)
+    )
     say(f"roughly {seconds / 3600:,.2f} hours of one worker on {speeds.device}")
 
 
@@ -124,6 +142,8 @@ def show_leaderboard(board: "pd.DataFrame") -> None:
             names.append(column)
     counts = ["rank", "seeds", *(column for column in ("diverged", "failed") if board[column].any())]
     figures = {"return_mean": "return", "return_std": "std", "score": "score", "data_return": "data"}
+    if board["fqe_estimate"].notna().any():
+        figures |= {"fqe_estimate": "FQE estimate", "data_discounted_return": "data, discounted"}
     text = board[names + counts].astype("string").fillna("")
     for column, title in figures.items():
         text[title] = board[column].map("{:,.1f}".format).where(board[column].notna(), "")
@@ -134,7 +154,7 @@ def _scale(references: References | None) -> str:
     return f"{references.random:.5g} and {references.expert:.5g}: {references.source}" if references else ""
 
 
-def _plan_row(run: Run) -> tuple[str, str, str, int, DatasetRecipe | None]:
+def _plan_row(run: Run) -> tuple[str, str, str, int, object]:
     return run.cell.task, run.cell.regime, run.cell.algorithm, run.cell.updates, run.cell.dataset
 
 

@@ -15,6 +15,7 @@ from torchrl.modules import get_primers_from_module
 import offpath.envs
 from offpath_bench.seeding import stream_seed
 from offpath_bench.simulator import observe
+from offpath_bench.spaces import Spaces
 from offpath_bench.tasks import Task, make_gym_env
 
 
@@ -32,13 +33,15 @@ def task_specs(task: Task) -> tuple[Composite, TensorSpec]:
     if task.built_in:
         env = built_in_env(task)
         return env.observation_spec, env.action_spec
-    with make_gym_env(task) as env:
-        observations = Composite(observation=Unbounded(env.observation_space.shape))
-        space = env.action_space
-    if isinstance(space, gym.spaces.Discrete):
-        return observations, Categorical(int(space.n))
-    assert isinstance(space, gym.spaces.Box)
-    return observations, Bounded(torch.tensor(space.low).float(), torch.tensor(space.high).float())
+    assert task.spaces is not None
+    return space_specs(task.spaces)
+
+
+def space_specs(spaces: Spaces) -> tuple[Composite, TensorSpec]:
+    observations, actions = Composite(observation=Unbounded((spaces.observation_size,))), spaces.actions
+    if actions.choices:
+        return observations, Categorical(actions.choices)
+    return observations, Bounded(torch.tensor(actions.low), torch.tensor(actions.high))
 
 
 def built_in_env(task: Task, level: int | None = None, **settings: Any) -> EnvBase:

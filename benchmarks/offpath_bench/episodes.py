@@ -48,10 +48,12 @@ def play(
             yield from _play_wave(envs, policy, [stream_seed(seed, first + i) for i in range(wave)], device)
 
 
-def greedy_returns(task: Task, policy: Policy, episodes: int, seed: int) -> torch.Tensor:
-    """The returns of episodes without exploration."""
+def greedy_returns(
+    task: Task, policy: Policy, episodes: int, seed: int, gamma: float | torch.Tensor = 1.0
+) -> torch.Tensor:
+    """The returns of episodes without exploration: [episodes], or [episodes, n] for discounts of [n, 1]."""
     with greedy(seed), closing(play(task, policy, seed, min(episodes, MAX_WAVE))) as stream:
-        return torch.stack([episode["next", "reward"].double().sum() for episode in islice(stream, episodes)])
+        return torch.stack([_return(episode, gamma) for episode in islice(stream, episodes)])
 
 
 def true_values(
@@ -67,8 +69,7 @@ def true_values(
         envs = [stack.enter_context(make_gym_env(limited)) for _ in range(min(len(pairs), MAX_WAVE))]
         for starts in pairs.cpu().split(MAX_WAVE):
             for episode in _play_wave(envs[: len(starts)], policy, [seed] * len(starts), CPU, starts):
-                rewards = episode["next", "reward"].double().flatten()
-                values.append(rewards @ gamma ** torch.arange(len(rewards), dtype=torch.float64))
+                values.append(_return(episode, gamma))
     return torch.stack(values)
 
 
@@ -81,6 +82,11 @@ def greedy(seed: int, device: torch.device = CPU) -> Iterator[None]:
     ):
         torch.default_generator.manual_seed(seed)
         yield
+
+
+def _return(episode: TensorDictBase, gamma: float | torch.Tensor) -> torch.Tensor:
+    rewards = episode["next", "reward"].double().flatten()
+    return (rewards * gamma ** torch.arange(len(rewards), dtype=torch.float64)).sum(-1)
 
 
 def _play_wave(

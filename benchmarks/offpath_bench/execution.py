@@ -36,7 +36,7 @@ class Setup:
 
 def execute(chosen: list[list[Run]], setup: Setup, datasets: Sequence[DatasetRecipe] = ()) -> None:
     """Make `datasets` and those that the groups need, and train. A run's folder records its failure."""
-    makers = {
+    makers: dict[object, Job] = {
         recipe: Job(f"dataset {recipe.name}", partial(_make_dataset, recipe, setup), dataset_seconds(recipe))
         for recipe in (*datasets, *needed_datasets(chosen))
     }
@@ -45,7 +45,7 @@ def execute(chosen: list[list[Run]], setup: Setup, datasets: Sequence[DatasetRec
             _label(group),
             partial(_train, group, setup),
             sum(map(run_seconds, group)),
-            after=makers[group[0].cell.dataset] if group[0].cell.dataset else None,
+            after=makers.get(group[0].cell.dataset),
         ): group
         for group in chosen
     }
@@ -62,7 +62,9 @@ def execute(chosen: list[list[Run]], setup: Setup, datasets: Sequence[DatasetRec
 
 
 def needed_datasets(chosen: list[list[Run]]) -> list[DatasetRecipe]:
-    return list(dict.fromkeys(recipe for group in chosen if (recipe := group[0].cell.dataset)))
+    """Those that are made; logs are read by each run."""
+    recipes = dict.fromkeys(group[0].cell.dataset for group in chosen)
+    return [each for each in recipes if isinstance(each, DatasetRecipe)]
 
 
 def _label(group: list[Run]) -> str:
@@ -78,7 +80,9 @@ def _conclude(run: Run, out: Path, end: Ended) -> str:
     assert result is not None
     if result.status == "failed":
         return f"failed: {result.reason}"
-    return f"{result.status}, return {result.final_return:,.1f}, {result.seconds:.0f} s"
+    figures = {"return": result.final_return, "estimate": result.fqe_estimate}
+    shown = (f"{name} {value:,.1f}" for name, value in figures.items() if value is not None)
+    return ", ".join([result.status, *shown, f"{result.seconds:.0f} s"])
 
 
 def _make_dataset(recipe: DatasetRecipe, setup: Setup, report: Report, slot: int) -> None:

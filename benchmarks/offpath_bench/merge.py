@@ -7,18 +7,23 @@ import pandas as pd
 from offpath_bench.errors import UserError
 from offpath_bench.files import require_format
 from offpath_bench.results import CELL, FORMAT_VERSION, RUN_COLUMNS, in_order, unescaped
+from offpath_bench.tasks import NO_TASK
 
-STATUSES = ["ok", "diverged", "failed", "skipped"]
+SCORED = ["ok", "diverged"]
+STATUSES = [*SCORED, "failed", "skipped"]
 REQUIRED = ["run_id", *(name for name in CELL if name != "dataset"), "seed", "status", "format_version"]
 
 
 def merge_runs(sources: list[Path]) -> pd.DataFrame:
     """A run counts once in its matrix. A result takes the place of a failure or a skip."""
     runs = pd.concat([_read(each / "runs.csv" if each.is_dir() else each) for each in sources])
-    scored = runs[runs["final_return"].notna()].drop_duplicates(["run_id", "status", "final_return"])
+    scored = runs[runs["status"].isin(SCORED)].drop_duplicates(
+        ["run_id", "status", "final_return", "fqe_estimate"]
+    )
     if not (clashes := scored[scored.duplicated("run_id", keep=False)]).empty:
         clash = clashes[clashes["run_id"] == clashes["run_id"].iloc[0]]
-        results = [f"{each.final_return} ({each.status}) in {each.source}" for each in clash.itertuples()]
+        clash = clash.assign(figure=clash["final_return"].fillna(clash["fqe_estimate"]))
+        results = [f"{each.figure} ({each.status}) in {each.source}" for each in clash.itertuples()]
         raise UserError(f"run {clash['run_id'].iloc[0]} has different results: {', and '.join(results)}")
     best_first = runs.sort_values("status", key=lambda status: status.map(STATUSES.index), kind="stable")
     return in_order(best_first.drop_duplicates(["matrix", "run_id"])[list(RUN_COLUMNS)])
@@ -36,7 +41,7 @@ def _read(path: Path) -> pd.DataFrame:
         require_format(path, version, FORMAT_VERSION)
     if missing := [name for name in (*RUN_COLUMNS, "format_version") if name not in runs]:
         raise UserError(f"{refusal}: its first line, split at commas, has no column {missing[0]!r}")
-    scored = runs["status"].isin(STATUSES[:2])
+    scored = runs["status"].isin(SCORED) & ~runs["task"].isin([NO_TASK])
     faults = (
         runs[REQUIRED]
         .isna()

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -12,10 +12,11 @@ from offpath_bench.datasets.recipe import DatasetRecipe
 from offpath_bench.errors import UserError
 from offpath_bench.experts.catalog import find_expert
 from offpath_bench.files import digest
-from offpath_bench.matrix import MEASUREMENT, Grid, Matrix
+from offpath_bench.logs.recipe import LogsRecipe, read_source
+from offpath_bench.matrix import FQE, MEASUREMENT, Grid, Matrix
 from offpath_bench.regimes import REGIMES, Regime
 from offpath_bench.sweeps import count_variants, variants
-from offpath_bench.tasks import Task, find_task
+from offpath_bench.tasks import NO_TASK, Task, find_task, unsimulated_task
 
 MAX_RUNS = 100_000
 
@@ -30,7 +31,7 @@ class Cell:
     task_revision: int
     time_limit: int
     regime: str
-    dataset: DatasetRecipe | None = None
+    dataset: DatasetRecipe | LogsRecipe | None = None
     # The checksum of the expert behind `online_demos`, on a task without a scripted solver.
     demonstrator: str | None = None
     updates: int
@@ -39,10 +40,12 @@ class Cell:
     value_pairs: int
     value_steps: int
     options: dict[str, Any]
+    # The updates and the discount of the final policy's fitted Q evaluation, if it has one.
+    fqe: dict[str, Any] | None = None
 
     @cached_property
     def id(self) -> str:
-        return digest({**vars(self), "dataset": self.dataset and asdict(self.dataset)})
+        return digest({**vars(self), "dataset": self.dataset and self.dataset.identity})
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ class Run:
     variant: str
     skip_reason: str | None = None
     seeds_together: int | None = None
+    # Its folder is the output folder itself.
+    alone: bool = False
 
     @property
     def id(self) -> str:
@@ -71,8 +76,9 @@ class Run:
     @property
     def task(self) -> Task:
         """Each online run draws its own tree; an offline one is scored on its dataset's."""
-        instance = self.cell.dataset.seed if self.cell.dataset else self.seed
-        return replace(find_task(self.cell.task), instance=instance)
+        dataset = self.cell.dataset
+        instance = dataset.seed if isinstance(dataset, DatasetRecipe) else self.seed
+        return replace(_task(self.cell.task, dataset), instance=instance)
 
 
 def plan_runs(matrix: Matrix) -> list[Run]:
@@ -90,15 +96,37 @@ def plan_runs(matrix: Matrix) -> list[Run]:
     runs = [
         run
         for grid in matrix.grid
-        for task, regime, algorithm in product(grid.tasks, grid.regimes, grid.algorithms)
-        for run in _cell_runs(matrix, grid, find_task(task), regime, algorithm)
+        for task in grid.tasks
+        for run in task_runs(matrix, grid, task, _logs(grid, task))
     ]
     return list({(run.cell.id, run.seed): run for run in runs}.values())
 
 
-def _cell_runs(matrix: Matrix, grid: Grid, task: Task, regime: str, name: str) -> Iterator[Run]:
+def task_runs(matrix: Matrix, grid: Grid, task: str, logs: LogsRecipe | None) -> Iterator[Run]:
+    for regime, algorithm in product(grid.regimes, grid.algorithms):
+        yield from _cell_runs(matrix, grid, _task(task, logs), regime, algorithm, logs)
+
+
+def _logs(grid: Grid, task: str) -> LogsRecipe | None:
+    if grid.data is None:
+        return None
+    return LogsRecipe.of(read_source(grid.data.source, grid.data, task), grid.data.source, grid.data, task)
+
+
+def _task(name: str, dataset: DatasetRecipe | LogsRecipe | None) -> Task:
+    if name == NO_TASK and isinstance(dataset, LogsRecipe):
+        return unsimulated_task(dataset.spaces, dataset.longest_episode)
+    return find_task(name)
+
+
+def _cell_runs(
+    matrix: Matrix, grid: Grid, task: Task, regime: str, name: str, logs: LogsRecipe | None
+) -> Iterator[Run]:
     algorithm, reason = find_algorithm(name), _why_skipped(name, task, regime)
-    data = {} if reason else _data_settings(grid, task, regime)
+    data = {"dataset": logs} if logs or reason else _data_settings(grid, task, regime)
+    fqe = grid.fqe or (None if task.has_simulator else FQE())
+    if fqe and (not fqe.updates or task.built_in or REGIMES[regime].online):
+        fqe = None
     measurement = {key: getattr(grid, key) for key in MEASUREMENT}
     defaults = algorithm.defaults(task)
     usual = defaults | {key: Grid.model_fields[key].default for key in MEASUREMENT}
@@ -113,11 +141,17 @@ def _cell_runs(matrix: Matrix, grid: Grid, task: Task, regime: str, name: str) -
             regime=regime,
             updates=grid.updates,
             options=options,
+            fqe=fqe.model_dump() if fqe else None,
             **data | measurement,
+        )
+        fitting = (
+            {f"fqe.{key}": value for key, value in fqe.model_dump(exclude_defaults=True).items()}
+            if fqe
+            else {}
         )
         variant = " ".join(
             f"{key}={json.dumps(value, separators=(',', ':'))}"
-            for key, value in (options | measurement).items()
+            for key, value in (options | measurement | fitting).items()
             if value != usual.get(key)
         )
         for seed in grid.seeds or matrix.seeds:

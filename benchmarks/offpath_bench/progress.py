@@ -1,14 +1,15 @@
 """Progress and the time left: bars on a terminal, plain lines elsewhere."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Self
 
 import rich.progress
 from rich.console import Console
 
-from offpath_bench.workers import Job
+from offpath_bench.workers import Job, Report
 
 PLAIN_INTERVAL = 30.0
 
@@ -65,3 +66,11 @@ class Progress:
     def _line(self, text: str) -> None:
         self.last_line = time.monotonic()
         self.console.print(text)
+
+
+@contextmanager
+def progress_of(label: str) -> Iterator[Report]:
+    """For work in this process."""
+    job = Job(label, lambda report, slot: None, cost=1)
+    with Progress([job]) as progress:
+        yield lambda share: progress.advance(job, share)

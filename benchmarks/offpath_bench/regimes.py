@@ -25,12 +25,15 @@ class Regime:
     # The learner sees the data as it arrived.
     growing: bool = False
     demonstrations: int = 0
+    # The data is the user's own.
+    given: bool = False
 
     @property
     def online(self) -> bool:
-        return self.mixture is None and self.ddpg_noise is None
+        return self.mixture is None and self.ddpg_noise is None and not self.given
 
 
+LOGS = "logs"
 UNIFORM = Mixture(random_share=1.0, noise=0.0)
 IMPERFECT = Mixture(random_share=0.3, noise=0.3)
 
@@ -48,4 +51,5 @@ REGIMES = {
         "a dataset of an expert's actions, 30% random and the rest with noise 0.3", IMPERFECT
     ),
     "random": Regime("a dataset of uniformly random actions", UNIFORM),
+    LOGS: Regime("your own data, from the source in [grid.data]", given=True),
 }

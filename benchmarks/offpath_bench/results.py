@@ -10,7 +10,6 @@ from offpath_bench.experts.catalog import find_references
 from offpath_bench.files import replacing
 from offpath_bench.plan import Run
 from offpath_bench.run_folder import PHASES, Result, RunFolder
-from offpath_bench.tasks import find_task
 
 FORMAT_VERSION = 1
 # A spreadsheet would run text with this start. Text that only looks escaped is escaped too, to be read back.
@@ -20,6 +19,7 @@ FORMULA = r"'*[=+\-@\t\r]"
 CONTEST = ["matrix", "task", "regime", "dataset"]
 # Runs that agree in these differ in their seed alone.
 CELL = [*CONTEST, "algorithm", "variant", "updates"]
+FQE_COLUMNS = ["fqe_estimate", "far_actions", "discounted_return", "data_discounted_return"]
 RUN_COLUMNS = {
     **dict.fromkeys(["run_id", *CONTEST, "algorithm", "variant"], "string"),
     "seed": "Int64",
@@ -27,7 +27,7 @@ RUN_COLUMNS = {
     **dict.fromkeys(["final_return", "score", "data_return"], "float64"),
     **dict.fromkeys(["updates", "env_steps"], "Int64"),
     **dict.fromkeys(["threshold_iterations", "threshold_env_steps"], "Int64"),
-    **dict.fromkeys(["value_estimate", "true_value", "seconds"], "float64"),
+    **dict.fromkeys(["value_estimate", "true_value", *FQE_COLUMNS, "seconds"], "float64"),
     **{f"seconds_{phase}": "float64" for phase in PHASES},
     "seeds_together": "Int64",
     **dict.fromkeys(["device", "engine", "version", "reason"], "string"),
@@ -37,6 +37,7 @@ LEADERBOARD_COLUMNS = [
     *["algorithm", "variant", "rank", "seeds", "diverged", "failed"],
     *["return_mean", "return_std", "score", "data_return", "updates"],
     *["reached", "threshold_iterations", "threshold_env_steps", "value_estimate", "true_value"],
+    *FQE_COLUMNS,
 ]
 
 
@@ -55,8 +56,9 @@ def leaderboard(runs: pd.DataFrame) -> pd.DataFrame:
     """One row a cell, skipped ones apart. Diverged runs count in the means; failed ones have no return."""
     tried = runs[runs["status"] != "skipped"]
     tried = tried.assign(diverged=tried["status"] == "diverged", failed=tried["status"] == "failed")
+    tried = tried.assign(finished=~tried["failed"])
     cells = tried.groupby(CELL, dropna=False, as_index=False).agg(
-        seeds=("final_return", "count"),
+        seeds=("finished", "sum"),
         diverged=("diverged", "sum"),
         failed=("failed", "sum"),
         return_mean=("final_return", "mean"),
@@ -68,6 +70,7 @@ def leaderboard(runs: pd.DataFrame) -> pd.DataFrame:
         threshold_env_steps=("threshold_env_steps", "mean"),
         value_estimate=("value_estimate", "mean"),
         true_value=("true_value", "mean"),
+        **{name: (name, "mean") for name in FQE_COLUMNS},
     )
     cells = cells.round(3)
     ranks = cells.groupby(CONTEST, dropna=False)["return_mean"].rank(ascending=False, method="min")
@@ -100,7 +103,7 @@ def _result(run: Run, out: Path) -> Result | None:
 def _row(run: Run, result: Result) -> dict[str, Any]:
     cell, score = run.cell, None
     if result.final_return is not None:
-        references = find_references(find_task(cell.task))
+        references = find_references(run.task)
         if references and references.expert > references.random:
             score = 100 * (result.final_return - references.random) / (references.expert - references.random)
     return {

@@ -1,12 +1,18 @@
 """The files of one run. Loads without torch."""
 
 import csv
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from offpath_bench.datasets.recipe import DatasetRecipe
+from offpath_bench.errors import UserError
 from offpath_bench.files import read_json, replacing, slug, write_json
-from offpath_bench.plan import Run
+from offpath_bench.logs.recipe import LogsRecipe
+from offpath_bench.plan import Cell, Run
+from offpath_bench.regimes import LOGS
+from offpath_bench.spaces import Spaces
+from offpath_bench.tasks import BUILT_IN_TASKS, Task, unsimulated_task
 from offpath_bench.versions import versions
 
 # Covers every file in the folder.
@@ -25,6 +31,10 @@ class Result:
     threshold_env_steps: int | None = None
     value_estimate: float | None = None
     true_value: float | None = None
+    fqe_estimate: float | None = None
+    far_actions: float | None = None
+    discounted_return: float | None = None
+    data_discounted_return: float | None = None
     seconds: float | None = None
     seconds_by_phase: dict[str, float] | None = None
     device: str | None = None
@@ -41,11 +51,16 @@ class RunFolder:
 
     @classmethod
     def of(cls, run: Run, out: Path) -> Self:
-        return cls(out / "runs" / f"{slug(run.label)}_{run.id}")
+        return cls(out if run.alone else out / "runs" / f"{slug(run.label)}_{run.id}")
 
     @property
     def policy_path(self) -> Path:
         return self.path / "policy.npz"
+
+    @property
+    def data_path(self) -> Path:
+        """Only `offpath train` keeps its data."""
+        return self.path / "training_data.npz"
 
     @property
     def error_path(self) -> Path:
@@ -60,14 +75,39 @@ class RunFolder:
         for stale in (self.result_path, self.error_path):
             stale.unlink(missing_ok=True)
         labels = {"run_id": run.id, "matrix": run.matrix, "variant": run.variant, "seed": run.seed}
+        spaces = run.task.spaces and asdict(run.task.spaces)
         write_json(
             self.path / "settings.json",
-            {**labels, **asdict(run.cell), "versions": versions()},
+            {**labels, **asdict(run.cell), "spaces": spaces, "versions": versions()},
             FORMAT_VERSION,
         )
 
     def settings(self) -> dict[str, Any]:
         return read_json(self.path / "settings.json", FORMAT_VERSION)
+
+    def stored_run(self) -> Run:
+        """The finished run that it holds."""
+        if not self.is_finished():
+            raise UserError(
+                f"{self.path} is not the folder of a finished run: the --out of `offpath train`, "
+                "or a folder under runs/ in that of `offpath run`"
+            )
+        settings = self.settings()
+        cell = {each.name: settings[each.name] for each in fields(Cell)}
+        if cell["regime"] == LOGS:
+            spaces = Spaces.from_json(cell["dataset"]["spaces"])
+            copy = str(self.data_path) if self.data_path.exists() else None
+            cell["dataset"] = LogsRecipe(**cell["dataset"] | {"spaces": spaces, "copy": copy})
+        elif cell["dataset"]:
+            cell["dataset"] = DatasetRecipe(**cell["dataset"])
+        return Run(settings["matrix"], Cell(**cell), settings["seed"], settings["variant"])
+
+    def stored_task(self) -> Task:
+        """What the policy fits. No simulator is made, so a name in the file imports nothing."""
+        settings = self.settings()
+        if settings["spaces"] is None:
+            return BUILT_IN_TASKS[settings["task"]]
+        return unsimulated_task(Spaces.from_json(settings["spaces"]), settings["time_limit"])
 
     def write_curve(self, points: list[dict[str, float]], name: str = "curve.csv") -> None:
         columns = list(dict.fromkeys(name for point in points for name in point))

@@ -32,3 +32,9 @@ def episode_lengths(steps: TensorDictBase) -> torch.Tensor:
 def episode_sums(steps: TensorDictBase, values: torch.Tensor) -> torch.Tensor:
     """The sum of each step's value over each of the whole episodes in `steps`."""
     return torch.segment_reduce(values.flatten().double(), "sum", lengths=episode_lengths(steps))
+
+
+def episode_starts(steps: TensorDictBase) -> torch.Tensor:
+    """The first row of each of the whole episodes in `steps`."""
+    lengths = episode_lengths(steps)
+    return lengths.cumsum(0) - lengths

@@ -8,12 +8,15 @@ from functools import cache
 from typing import Any, Literal
 
 import gymnasium as gym
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, flatdim
 
 from offpath_bench.errors import UserError, unknown
+from offpath_bench.spaces import Actions, Spaces
 
 # Without a limit, a greedy policy that walks in circles would never be scored.
 FALLBACK_TIME_LIMIT = 1000
+# The task of logs that have no simulator.
+NO_TASK = "none"
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class Task:
     threshold: float | None = None
     references: References | None = None
     unsupported: str | None = None
+    # Of a task with vector observations.
+    spaces: Spaces | None = None
     # Which tree, for a task that is drawn at random.
     instance: int = 0
     # Raise it when a built-in task's rules change: it is part of the ids of runs and datasets.
@@ -46,6 +51,14 @@ class Task:
     @property
     def built_in(self) -> bool:
         return self.kind in ("algorithmic", "tree")
+
+    @property
+    def has_simulator(self) -> bool:
+        return self.name != NO_TASK
+
+
+def unsimulated_task(spaces: Spaces, time_limit: int) -> Task:
+    return Task(NO_TASK, "discrete" if spaces.actions.choices else "continuous", time_limit, spaces=spaces)
 
 
 def _algorithmic(name: str, base: int, time_limit: int, threshold: float, mean_target: float) -> Task:
@@ -89,12 +102,14 @@ def find_task(name: str) -> Task:
         raise UserError(f"Gymnasium cannot make {name!r}: {error}") from error
     with closing(env):
         assert env.spec is not None
+        unsupported, actions = _why_unsupported(env), Actions.of(env.action_space)
         return Task(
             name,
             "discrete" if isinstance(env.action_space, Discrete) else "continuous",
             time_limit=env.spec.max_episode_steps or FALLBACK_TIME_LIMIT,
             threshold=env.spec.reward_threshold,
-            unsupported=_why_unsupported(env),
+            unsupported=unsupported,
+            spaces=Spaces(flatdim(env.observation_space), actions) if actions and not unsupported else None,
         )
 
 
@@ -114,10 +129,9 @@ def _make_plain_env(name: str, max_episode_steps: int | None = None) -> gym.Env[
 
 
 def _why_unsupported(env: gym.Env[Any, Any]) -> str | None:
-    observations, actions = env.observation_space, env.action_space
+    observations = env.observation_space
     if not observations.is_np_flattenable or (isinstance(observations, Box) and len(observations.shape) != 1):
         return "its observations are neither vectors nor discrete"
-    bounded_vector = isinstance(actions, Box) and len(actions.shape) == 1 and actions.is_bounded()
-    if not bounded_vector and not (isinstance(actions, Discrete) and actions.start == 0):
+    if Actions.of(env.action_space) is None:
         return "its actions are neither a bounded vector nor one choice counted from 0"
     return None

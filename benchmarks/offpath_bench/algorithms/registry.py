@@ -51,7 +51,9 @@ class Algorithm:
     def why_impossible(self, task: Task, regime: Regime) -> str | None:
         actions = "continuous" if task.kind == "continuous" else "discrete"
         if actions not in self.kinds:
-            return f"cannot take {actions} actions, which {task.name} has"
+            return (
+                f"cannot take {actions} actions, which {task.name if task.has_simulator else 'the data'} has"
+            )
         if task.kind not in self.kinds:
             return f"has no {'table' if task.kind == 'tree' else 'memory'}, which {task.name} needs"
         if regime.online and not self.online:

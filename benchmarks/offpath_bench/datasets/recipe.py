@@ -24,9 +24,13 @@ class DatasetRecipe:
     revision: int = REVISION
 
     @property
+    def identity(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @property
     def name(self) -> str:
         """The dataset's Minari id."""
-        return f"{slug(self.task)}-{self.regime}-{self.steps}-{digest(asdict(self))[:8]}-v0"
+        return f"{slug(self.task)}-{self.regime}-{self.steps}-{digest(self.identity)[:8]}-v0"
 
     @property
     def folder(self) -> Path:

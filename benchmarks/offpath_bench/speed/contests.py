@@ -11,6 +11,7 @@ from torchrl.objectives import SoftUpdate
 
 from offpath import BCQLoss, DiscreteBCQLoss
 from offpath_bench.datasets.make import ensure_dataset
+from offpath_bench.datasets.recipe import DatasetRecipe
 from offpath_bench.envs import built_in_env, task_specs
 from offpath_bench.matrix import Matrix
 from offpath_bench.plan import Run, plan_runs
@@ -61,7 +62,7 @@ def _on_transitions(algorithm: str, options: dict[str, Any], device: torch.devic
     continuous = algorithm == "bcq"
     runs = planned(algorithm, "Hopper-v5" if continuous else "CartPole-v1", "random", options)
     run, hidden, batch_size = runs[0], *(runs[0].cell.options[key] for key in ("hidden", "batch_size"))
-    assert run.cell.dataset is not None
+    assert isinstance(run.cell.dataset, DatasetRecipe)
     ensure_dataset(run.cell.dataset, lambda share: None, checkpoint_seconds=UPDATES)
     alone, together = Team(runs[:1], device), Team(runs, device)
     assert alone.data is not None

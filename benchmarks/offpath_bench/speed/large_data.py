@@ -8,6 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 import torch
 
 from offpath_bench.datasets.make import ensure_dataset
+from offpath_bench.datasets.recipe import DatasetRecipe
 from offpath_bench.devices import use_one_thread
 from offpath_bench.speed.contests import UPDATES, planned
 from offpath_bench.speed.timing import Work, interleaved
@@ -24,7 +25,7 @@ def measure_large_data(steps: int, seconds: float, device: torch.device) -> tupl
 
 def _measure(steps: int, seconds: float, device: torch.device) -> tuple[float, dict[int, float]]:
     run = planned("bcq", "HalfCheetah-v5", "random", {}, dataset_steps=steps)[0]
-    assert run.cell.dataset is not None
+    assert isinstance(run.cell.dataset, DatasetRecipe)
     ensure_dataset(run.cell.dataset, lambda share: None, checkpoint_seconds=UPDATES)
     team = Team([run], device)
     interleaved({"update": team.iterate}, 0, device)

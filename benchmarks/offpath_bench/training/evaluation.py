@@ -50,7 +50,7 @@ class Evaluations:
         while self.waiting:
             index, snapshot = self.waiting[0]
             if self._pool is None:
-                self._policy = self._policy or _policy_of(self.runs[index])
+                self._policy = self._policy or policy_of(self.runs[index])
                 with self._policy.register_forward_pre_hook(lambda *_: poll()):
                     point = _measure(self.runs[index], self._policy, snapshot)
             elif self._futures[0].done():
@@ -74,6 +74,8 @@ class Evaluations:
 
 def _measure(run: Run, policy: TensorDictModuleBase, snapshot: Snapshot) -> Point:
     cell, pairs = run.cell, snapshot["pairs"]
+    if not run.task.has_simulator:
+        return snapshot["point"]
     policy.load_state_dict(snapshot["weights"])
     returns = greedy_returns(run.task, policy, cell.evaluation_episodes, stream_seed(run.seed, "evaluation"))
     point = {"return_mean": returns.mean().item(), "return_std": returns.std(correction=0).item()}
@@ -84,12 +86,12 @@ def _measure(run: Run, policy: TensorDictModuleBase, snapshot: Snapshot) -> Poin
     return snapshot["point"] | point
 
 
-def _policy_of(run: Run) -> TensorDictModuleBase:
+def policy_of(run: Run) -> TensorDictModuleBase:
     return blank_policy(run.cell.algorithm, run.task, run.cell.options, run.cell.updates, CPU)
 
 
 def _measure_bytes(run: Run, snapshot: bytes) -> Point:
-    return _measure(run, _policy_of(run), pickle.loads(snapshot))
+    return _measure(run, policy_of(run), pickle.loads(snapshot))
 
 
 def _start_process() -> None:

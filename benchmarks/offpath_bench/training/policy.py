@@ -17,7 +17,7 @@ from offpath_bench.algorithms.registry import ALGORITHMS, find_algorithm
 from offpath_bench.envs import task_specs
 from offpath_bench.errors import UserError
 from offpath_bench.run_folder import RunFolder
-from offpath_bench.tasks import Task, find_task
+from offpath_bench.tasks import Task
 from offpath_bench.weights import load_weights
 
 Builder = Callable[[Context[Any]], Agent]
@@ -54,11 +54,12 @@ class StandardizedPolicy(TensorDictModuleBase):
         self.mean.copy_(statistics.mean)
         self.std.copy_(statistics.std)
 
+    def standardized(self, observation: Tensor) -> Tensor:
+        return (observation - self.mean) / self.std
+
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         raw = tensordict["observation"]
-        return self.policy(tensordict.set("observation", (raw - self.mean) / self.std)).set(
-            "observation", raw
-        )
+        return self.policy(tensordict.set("observation", self.standardized(raw))).set("observation", raw)
 
 
 def build(
@@ -105,17 +106,13 @@ def blank_policy(
 
 def load(path: Path, device: str, builder: Builder | None) -> TensorDictModuleBase:
     folder = RunFolder(path)
-    if not folder.is_finished():
-        raise UserError(
-            f"{path} is not the folder of a finished run; those lie under runs/ in the output folder"
-        )
-    settings = folder.settings()
-    algorithm, task = settings["algorithm"], find_task(settings["task"])
+    cell = folder.stored_run().cell
     # A name in a stored file must not decide what code runs.
-    if builder is None and algorithm not in ALGORITHMS:
-        raise UserError(f"{path} was trained by {algorithm}; pass that function as `builder`")
-    policy = blank_policy(
-        algorithm, task, settings["options"], settings["updates"], torch.device(device), builder
-    )
+    if builder is None and cell.algorithm not in ALGORITHMS:
+        raise UserError(
+            f"{path} was trained by {cell.algorithm}; pass that function as `builder`, or with --builder"
+        )
+    task = folder.stored_task()
+    policy = blank_policy(cell.algorithm, task, cell.options, cell.updates, torch.device(device), builder)
     load_weights(policy, folder.policy_path)
     return policy

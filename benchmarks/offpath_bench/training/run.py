@@ -1,17 +1,26 @@
 """A group of runs, from their settings to their results."""
 
 import math
+import time
+from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import torch
 from filelock import FileLock
 
+from offpath_bench.episodes import greedy_returns
 from offpath_bench.files import digest
+from offpath_bench.judging.estimate import estimate_value
 from offpath_bench.plan import Run
 from offpath_bench.run_folder import PHASES, Result, RunFolder
+from offpath_bench.seeding import stream_seed
 from offpath_bench.training.checkpoints import Checkpoints
+from offpath_bench.training.evaluation import policy_of
 from offpath_bench.training.learner import Learner
+from offpath_bench.training.stored_steps import dataset_of
 from offpath_bench.training.team import Team
 from offpath_bench.weights import save_weights
 from offpath_bench.workers import Report
@@ -24,7 +33,7 @@ def train(
     first = RunFolder.of(runs[0], out).path
     first.mkdir(parents=True, exist_ok=True)
     # A worker of a killed command may still be saving its last checkpoint.
-    with FileLock(first / ".lock"):
+    with FileLock(first / ".training.lock"):
         folders = {run.id: folder for run in runs if not (folder := RunFolder.of(run, out)).is_finished()}
         if not folders:
             return
@@ -42,18 +51,18 @@ def train(
         team.train(checkpoints, report, write_curve)
         for learner in team.learners:
             if learner.run.id in folders:
-                _finish(team, learner, folders[learner.run.id])
+                _finish(team, learner, folders[learner.run.id], partial(report, 1.0))
         checkpoints.clear()
 
 
-def _finish(team: Team, learner: Learner, folder: RunFolder) -> None:
+def _finish(team: Team, learner: Learner, folder: RunFolder, poll: Callable[[], None]) -> None:
     curve, threshold, record = (
         learner.curve,
         learner.run.task.threshold,
         team.data.record if team.data else {},
     )
     final = curve[-1]
-    if not math.isfinite(final["return_mean"]):
+    if learner.run.task.has_simulator and not math.isfinite(final["return_mean"]):
         folder.fail(reason := f"the final policy's return is {final['return_mean']}", reason)
         return
     assert learner.final_weights is not None
@@ -63,7 +72,11 @@ def _finish(team: Team, learner: Learner, folder: RunFolder) -> None:
         folder.write_curve(behaviour, "behaviour.csv")
     reached = next((each for each in curve if threshold is not None and each["return_mean"] >= threshold), {})
     shares = {phase: team.seconds[phase] / len(team.learners) for phase in PHASES}
+    started = time.perf_counter()
+    judgement = _judge(learner, poll) if learner.run.cell.fqe else {}
+    shares["evaluation"] += time.perf_counter() - started
     result = Result(
+        **judgement,
         status="diverged" if learner.problem else "ok",
         reason=learner.problem or team.stepper.capture_failure,
         final_return=final["return_mean"],
@@ -83,3 +96,22 @@ def _finish(team: Team, learner: Learner, folder: RunFolder) -> None:
         version=version("offpath"),
     )
     folder.finish(result)
+
+
+def _judge(learner: Learner, poll: Callable[[], None]) -> dict[str, Any]:
+    """The final policy's estimated value, and the true one if there is a simulator."""
+    run, policy = learner.run, policy_of(learner.run)
+    assert run.cell.fqe is not None
+    policy.load_state_dict(learner.final_weights)
+    estimate = estimate_value(
+        dataset_of(run).steps, policy, run.task, seed=run.seed, report=lambda share: poll(), **run.cell.fqe
+    )
+    figures = {
+        name: getattr(estimate, name) for name in ("fqe_estimate", "far_actions", "data_discounted_return")
+    }
+    if run.task.has_simulator:
+        episodes, seed = run.cell.evaluation_episodes, stream_seed(run.seed, "evaluation")
+        figures["discounted_return"] = (
+            greedy_returns(run.task, policy, episodes, seed, estimate.gamma).mean().item()
+        )
+    return figures

@@ -9,12 +9,14 @@ from torch import Tensor
 
 from offpath.data import check_dataset
 from offpath_bench.algorithms.agent import Agent
-from offpath_bench.datasets.store import read_dataset
+from offpath_bench.datasets.store import Dataset, read_dataset
 from offpath_bench.envs import task_specs
+from offpath_bench.logs.recipe import LogsRecipe
+from offpath_bench.logs.tensors import as_tensordict
 from offpath_bench.plan import Run
 from offpath_bench.regimes import REGIMES
 from offpath_bench.simulator import STATE_KEY
-from offpath_bench.steps import episode_lengths, episode_sums
+from offpath_bench.steps import episode_lengths, episode_starts, episode_sums
 from offpath_bench.training.policy import Statistics
 from offpath_bench.training.source import Draws, Source
 
@@ -32,9 +34,18 @@ class TrainingData:
     return_range: float | None
 
 
+def dataset_of(run: Run) -> Dataset:
+    recipe = run.cell.dataset
+    assert recipe is not None
+    if isinstance(recipe, LogsRecipe):
+        return Dataset(
+            as_tensordict(recipe.read()), {"sha256": recipe.sha256, "mean_return": recipe.mean_return}
+        )
+    return read_dataset(recipe.folder)
+
+
 def load_training_data(run: Run, device: torch.device) -> TrainingData:
-    assert run.cell.dataset is not None
-    dataset = read_dataset(run.cell.dataset.folder)
+    dataset = dataset_of(run)
     steps, statistics, return_range = dataset.steps, None, None
     check_dataset(steps, task_specs(run.task)[1])
     # Statistics of a growing dataset would tell the learner of steps that it has not seen yet.
@@ -68,9 +79,8 @@ class StoredSteps(Source):
         self.offsets: Tensor | None = None
         if agent.samples == "paths" and run.task.built_in:
             # A policy with memory must see an episode from its start.
-            lengths = episode_lengths(steps)
-            self.episode_starts = lengths.cumsum(0) - lengths
-            self.offsets = torch.arange(int(lengths.max()), device=device)
+            self.episode_starts = episode_starts(steps)
+            self.offsets = torch.arange(int(episode_lengths(steps).max()), device=device)
         elif agent.samples == "paths":
             self.offsets = torch.arange(PATHS_PER_RUN * self.options["path_length"], device=device)
 

@@ -1,0 +1,32 @@
+"""What several commands share."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from filelock import FileLock, Timeout
+
+from offpath_bench.errors import UserError
+
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda for every GPU, or cuda:N.")]
+CheckpointSeconds = Annotated[float, typer.Option(min=0, help="The time between checkpoints.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Of every random number.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else on standard output.")]
+
+
+@contextmanager
+def owning(out: Path) -> Iterator[None]:
+    """The only command that writes to `out`, and one that SIGTERM stops as Ctrl-C does."""
+    out.mkdir(parents=True, exist_ok=True)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with FileLock(out / ".lock", timeout=0):
+            yield
+    except Timeout:
+        raise UserError(f"another offpath command is writing to {out}") from None
+    except KeyboardInterrupt:
+        typer.echo("Stopped. The same command goes on from here.", err=True)
+        raise typer.Exit(130) from None

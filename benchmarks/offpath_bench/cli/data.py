@@ -1,0 +1,111 @@
+"""The commands under `offpath data`."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from offpath_bench import display
+from offpath_bench.cli import reading
+from offpath_bench.cli.common import AsJson, Seed
+from offpath_bench.datasets.recipe import DatasetRecipe
+from offpath_bench.devices import use_one_thread
+from offpath_bench.errors import UserError
+from offpath_bench.logs.display import show_summary
+from offpath_bench.logs.recipe import read_source
+from offpath_bench.logs.summary import summarize
+from offpath_bench.matrix import checked_matrix
+from offpath_bench.plan import plan_runs
+from offpath_bench.progress import progress_of
+from offpath_bench.tasks import NO_TASK
+
+CHECKPOINT_SECONDS = 60
+
+
+def inspect(
+    context: typer.Context,
+    source: reading.SourceName,
+    as_json: AsJson = False,
+    figure: Annotated[
+        Path | None, typer.Option(help="Draw the data to this .png, .svg or .pdf file.")
+    ] = None,
+    task: reading.TaskName = NO_TASK,
+    column: reading.Columns = None,
+    decimal: reading.Decimal = None,
+    time_limit: reading.TimeLimit = None,
+    discrete_actions: reading.DiscreteActions = None,
+    action_low: reading.Bound = None,
+    action_high: reading.Bound = None,
+    clip_actions: reading.ClipActions = False,
+) -> None:
+    """Show a source's steps, episodes, returns and actions, and what was assumed or dropped."""
+    if figure:
+        from offpath_bench.logs.figure import draw, require_figure_name
+
+        require_figure_name(figure)
+    logs = read_source(source, reading.reading_from(context.params), task)
+    if figure:
+        draw(logs, figure)
+    if as_json:
+        print(json.dumps(summarize(logs), indent=2))
+    else:
+        show_summary(summarize(logs), logs.spaces.actions)
+
+
+def import_source(
+    context: typer.Context,
+    source: reading.SourceName,
+    out: Annotated[Path | None, typer.Option(help="The new dataset's folder. [default: in Minari's]")] = None,
+    dataset_id: Annotated[
+        str | None,
+        typer.Option("--id", help="Its Minari id, such as name-v0. [default: by the folder or source]"),
+    ] = None,
+    task: reading.TaskName = NO_TASK,
+    column: reading.Columns = None,
+    decimal: reading.Decimal = None,
+    time_limit: reading.TimeLimit = None,
+    discrete_actions: reading.DiscreteActions = None,
+    action_low: reading.Bound = None,
+    action_high: reading.Bound = None,
+    clip_actions: reading.ClipActions = False,
+) -> None:
+    """Store a source as a Minari dataset."""
+    from offpath_bench.logs.minari_writer import destination, write_minari
+
+    folder, dataset_id = destination(out, dataset_id, Path(source).stem)
+    logs = read_source(source, reading.reading_from(context.params), task)
+    for warning in logs.warnings:
+        display.warn(warning)
+    steps, episodes = write_minari(logs, folder, dataset_id, None if task == NO_TASK else task)
+    dropped = len(logs.steps.rewards) - steps
+    display.say(f"{dataset_id}: {steps:,} steps in {episodes:,} episodes; {dropped:,} rows dropped\n{folder}")
+
+
+def make(
+    task: Annotated[str, typer.Argument(metavar="TASK", help="See `offpath list`.")],
+    regime: Annotated[str, typer.Argument(metavar="REGIME", help="One that has a dataset, such as random.")],
+    steps: Annotated[int, typer.Option(min=1, max=10_000_000, help="The dataset's size.")] = 100_000,
+    seed: Seed = 0,
+    out: Annotated[Path | None, typer.Option(help="A new folder for a copy of it.")] = None,
+) -> None:
+    """Make a regime's dataset in the cache, as a matrix would."""
+    # PCL takes every task and regime.
+    grid = {"algorithms": ["pcl"], "tasks": [task], "regimes": [regime], "updates": 1}
+    grid |= {"dataset_steps": steps, "dataset_seed": seed}
+    (run,) = plan_runs(checked_matrix({"name": "make", "seeds": [0], "grid": [grid]}, "bad settings"))
+    if not isinstance(recipe := run.cell.dataset, DatasetRecipe):
+        raise UserError(run.skip_reason or f"{regime} has no dataset: the learner collects its own data")
+    from offpath_bench.datasets.make import ensure_dataset
+    from offpath_bench.datasets.store import read_record
+    from offpath_bench.logs.minari_writer import destination, new_folder
+
+    folder = destination(out, recipe.name, "")[0] if out else recipe.folder
+    use_one_thread()
+    with progress_of(f"dataset {recipe.name}") as report:
+        ensure_dataset(recipe, report, CHECKPOINT_SECONDS)
+    if out:
+        with new_folder(folder) as scratch:
+            shutil.copytree(recipe.folder, scratch, dirs_exist_ok=True)
+    display.say(f"{recipe.name}: mean return {read_record(folder)['mean_return']:,.1f}\n{folder}")

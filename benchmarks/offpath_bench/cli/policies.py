@@ -1,0 +1,148 @@
+"""The commands that train one policy on a source, judge it and export it."""
+
+import json
+import sys
+import tomllib
+from contextlib import redirect_stdout
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Annotated, Any
+
+import typer
+
+from offpath_bench import display, load_policy, single_run
+from offpath_bench.algorithms.registry import find_algorithm
+from offpath_bench.cli import reading
+from offpath_bench.cli.common import AsJson, CheckpointSeconds, Device, Seed, owning
+from offpath_bench.devices import resolve_devices, use_one_thread
+from offpath_bench.errors import UserError
+from offpath_bench.execution import Setup, execute
+from offpath_bench.logs.display import show_judgement
+from offpath_bench.matrix import FQE
+from offpath_bench.progress import progress_of
+from offpath_bench.run_folder import RunFolder
+from offpath_bench.tasks import NO_TASK, find_task
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a finished run.")]
+Builder = Annotated[
+    str | None, typer.Option(metavar="MODULE:FUNCTION", help="The builder, for an algorithm of your own.")
+]
+
+
+def train(
+    context: typer.Context,
+    source: reading.SourceName,
+    algorithm: Annotated[str, typer.Option(metavar="NAME", help="See `offpath list`.")],
+    out: Annotated[Path, typer.Option(help="The run's folder. The same command resumes it.")],
+    updates: Annotated[int, typer.Option(min=1, help="Gradient steps.")] = single_run.DEFAULT_UPDATES,
+    option: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="An option of the algorithm, as in a matrix."),
+    ] = None,
+    seed: Seed = 0,
+    device: Device = "auto",
+    checkpoint_seconds: CheckpointSeconds = 60,
+    task: reading.TaskName = NO_TASK,
+    column: reading.Columns = None,
+    decimal: reading.Decimal = None,
+    time_limit: reading.TimeLimit = None,
+    discrete_actions: reading.DiscreteActions = None,
+    action_low: reading.Bound = None,
+    action_high: reading.Bound = None,
+    clip_actions: reading.ClipActions = False,
+) -> None:
+    """Train a policy on a source. It needs no simulator; with --task it is scored as it learns."""
+    options = {key: _toml_value(key, text) for key, text in reading.pairs("--option", option)}
+    run, logs = single_run.plan_single(
+        source, reading.reading_from(context.params), task, algorithm, options, updates, seed
+    )
+    single_run.require_own_folder(run, out)
+    folder = RunFolder(out.resolve())
+    setup = Setup(folder.path, resolve_devices(device)[:1], 1, checkpoint_seconds)
+    display.show_data_warnings([run])
+    with owning(out):
+        if not folder.is_finished():
+            dropped = int(logs.steps.dropped.sum())
+            display.say(
+                f"Training {algorithm} on {setup.devices[0]}: {updates:,} updates on "
+                f"{len(logs.steps.rewards) - dropped:,} steps ({dropped:,} rows dropped), with {logs.spaces}"
+            )
+            run = single_run.with_copied_data(run, logs, folder)
+            # The worker reads the copy.
+            del logs
+            execute([[run]], setup)
+    result = folder.result()
+    assert result is not None
+    if result.status == "failed":
+        typer.echo(f"error: training failed: {result.reason}; see {folder.error_path}", err=True)
+        raise typer.Exit(1)
+    if result.status == "diverged":
+        display.warn(f"training diverged: {result.reason}")
+    if result.final_return is not None:
+        display.say(f"Return on {task}: {result.final_return:,.1f}; the data's is {result.data_return:,.1f}")
+    display.say(f"Policy: {folder.path}")
+
+
+def evaluate(
+    folder: Folder,
+    task: Annotated[str | None, typer.Option(metavar="ID", help="Roll the policy out in this task.")] = None,
+    episodes: Annotated[int, typer.Option(min=1, max=10_000, help="With --task: their number.")] = 100,
+    updates: Annotated[
+        int, typer.Option(min=1, max=10**9, help="Without --task: those of the fit.")
+    ] = FQE.model_fields["updates"].default,
+    gamma: Annotated[float, typer.Option(help="The discount, below 1.")] = FQE.model_fields["gamma"].default,
+    seed: Seed = 0,
+    builder: Builder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Estimate a policy's value from its data, by fitted Q evaluation. With --task, measure its return."""
+    if not 0 <= gamma < 1:
+        raise UserError(f"--gamma must be at least 0 and below 1, got {gamma}")
+    # A simulator or a builder may print.
+    with redirect_stdout(sys.stderr):
+        simulator, policy = find_task(task) if task else None, _policy(folder, builder)
+        from offpath_bench.judging.stored import estimated, rolled_out
+
+        if simulator:
+            found = rolled_out(RunFolder(folder), policy, simulator, episodes, gamma, seed)
+        else:
+            with progress_of("fitted Q evaluation") as report:
+                found = estimated(RunFolder(folder), policy, FQE(updates=updates, gamma=gamma), seed, report)
+    if as_json:
+        print(json.dumps(found, indent=2))
+    else:
+        show_judgement(found)
+
+
+def export(
+    folder: Folder,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="ONNX for a name in .onnx, and otherwise .pt2.")],
+    builder: Builder = None,
+) -> None:
+    """Write a policy that runs without Offpath: raw observations in, actions in the data's units out."""
+    if out.is_dir() or out.suffix.lower() in (".json", ".npz", ".csv"):
+        raise UserError(f"--out must be a file such as policy.pt2 or policy.onnx, got {out}")
+    policy = _policy(folder, builder)
+    from offpath_bench.export import export_policy
+
+    inputs = export_policy(RunFolder(folder), policy, out)["inputs"]
+    for name, shape in inputs.items():
+        advice = ", of standard normal draws" if name == "noise" else ""
+        display.say(f"input {name}: float32 [batch, {', '.join(map(str, shape))}]{advice}")
+    display.say(f"Policy: {out.resolve()}")
+
+
+def _policy(folder: Path, builder: str | None) -> Any:
+    # Refuses a wrong folder before torch is imported.
+    RunFolder(folder).stored_run()
+    use_one_thread()
+    return load_policy(folder, builder=resolve_name(find_algorithm(builder).builder) if builder else None)
+
+
+def _toml_value(key: str, text: str) -> Any:
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except ValueError:
+        raise UserError(
+            f'--option {key} takes a value such as 0.01, true, [64,64] or "text"; got {text!r}'
+        ) from None

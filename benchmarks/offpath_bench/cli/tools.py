@@ -1,0 +1,70 @@
+"""The commands that list the names, measure speed and train experts."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from offpath_bench import display
+from offpath_bench.cli.common import Device
+from offpath_bench.devices import resolve_devices, use_one_thread
+from offpath_bench.errors import UserError
+from offpath_bench.experts.catalog import ExpertFiles, find_expert, user_folder
+from offpath_bench.tasks import find_task
+
+
+def speed(
+    out: Annotated[Path, typer.Option(help="The output folder.")] = Path("results"),
+    device: Device = "auto",
+    seconds: Annotated[float, typer.Option(min=0, help="The time given to each row.")] = 5,
+    dataset_steps: Annotated[
+        int, typer.Option(min=1000, max=10_000_000, help="The size of the dataset that measures memory.")
+    ] = 1_000_000,
+    d3rlpy: Annotated[
+        Path | None, typer.Option(metavar="PYTHON", help="A Python that has d3rlpy, to time its BCQ too.")
+    ] = None,
+) -> None:
+    """Time each loss's update beside a plain PyTorch loop, and write speed.csv."""
+    (chosen, *_) = resolve_devices(device)
+    use_one_thread()
+    from offpath_bench.speed.benchmark import run_benchmark
+
+    run_benchmark(out, chosen, seconds, dataset_steps, d3rlpy)
+
+
+def list_names() -> None:
+    """Show the algorithms, tasks, regimes and bundled matrices."""
+    display.show_catalog()
+
+
+def expert(
+    task: Annotated[str, typer.Argument(metavar="TASK", help="A Gymnasium task with continuous actions.")],
+    steps: Annotated[int, typer.Option(min=1, help="Env steps for each seed.")] = 1_200_000,
+    seed: Annotated[
+        list[int] | None, typer.Option(min=0, help="Repeat it to keep the best of several. [default: 0]")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The output folder. [default: the cache, where runs look]")
+    ] = None,
+) -> None:
+    """Train an expert with PPO, for the imitation and imperfect regimes. Run it again to resume."""
+    chosen = find_task(task)
+    if chosen.unsupported or chosen.kind != "continuous":
+        raise UserError(
+            f"cannot train an expert for {task}: {chosen.unsupported or 'its actions are discrete'}"
+        )
+    use_one_thread()
+    from offpath_bench.experts.ppo import Recipe
+    from offpath_bench.experts.train import train_expert
+
+    files = ExpertFiles(out or user_folder(), task)
+    files.folder.mkdir(parents=True, exist_ok=True)
+    measured = train_expert(chosen, Recipe.lasting(steps), seed or [0], files, display.say)["measured"]
+    display.say(
+        f"return {measured['return_mean']:,} ± {measured['return_std']:,} "
+        f"over {measured['episodes']} episodes; "
+        f"{measured['imperfect_return']:,} in the imperfect regime\n{files.weights_path}"
+    )
+    used = find_expert(task)
+    if used is None or used.folder.resolve() != files.folder.resolve():
+        display.say(f"Runs do not use it: they take a bundled expert, or else one in {user_folder()}")

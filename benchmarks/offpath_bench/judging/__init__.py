@@ -1,0 +1,1 @@
+"""Judging a finished policy: from the data alone, or in a simulator."""

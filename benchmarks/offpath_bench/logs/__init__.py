@@ -1,0 +1,1 @@
+"""Users' own logs: a source gives `Rows`, which are checked and cut into the episodes of `Logs`."""

@@ -1,0 +1,65 @@
+"""The shapes of a policy's inputs and outputs, as plain data that loads without torch."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete, Space
+
+
+@dataclass(frozen=True, kw_only=True)
+class Actions:
+    """One of `choices`, counted from 0, or else a vector between `low` and `high`."""
+
+    choices: int | None = None
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+
+    @classmethod
+    def of(cls, space: Space[Any]) -> Self | None:
+        """None for a space that no algorithm takes."""
+        if isinstance(space, Discrete) and space.start == 0:
+            return cls(choices=int(space.n))
+        if isinstance(space, Box) and len(space.shape) == 1 and space.is_bounded():
+            return cls.between(space.low, space.high)
+        return None
+
+    @classmethod
+    def between(cls, low: Any, high: Any) -> Self:
+        low, high = (tuple(np.asarray(each, np.float32).tolist()) for each in (low, high))
+        return cls(low=low, high=high)
+
+    @property
+    def width(self) -> int:
+        return len(self.low) or 1
+
+    def gym_space(self) -> Space[Any]:
+        if self.choices:
+            return Discrete(self.choices)
+        return Box(np.array(self.low, np.float32), np.array(self.high, np.float32))
+
+    def __str__(self) -> str:
+        if self.choices:
+            return f"discrete, one of {self.choices}"
+        low, high = (",".join(f"{each:g}" for each in bound) for bound in (self.low, self.high))
+        return f"continuous, from {low} to {high}"
+
+
+@dataclass(frozen=True)
+class Spaces:
+    observation_size: int
+    actions: Actions
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        choices, low, high = (stored["actions"][key] for key in ("choices", "low", "high"))
+        return cls(stored["observation_size"], Actions(choices=choices, low=tuple(low), high=tuple(high)))
+
+    def fits(self, other: Self) -> bool:
+        """Whether a policy for these can act in `other`, once its actions are clipped."""
+        own, theirs = self.actions, other.actions
+        alike = (self.observation_size, len(own.low)) == (other.observation_size, len(theirs.low))
+        return alike and (own.choices or 0) <= (theirs.choices or 0)
+
+    def __str__(self) -> str:
+        return f"observations of {self.observation_size} numbers, and actions that are {self.actions}"
