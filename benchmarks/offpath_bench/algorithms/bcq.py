@@ -18,8 +18,6 @@ def build(context: Context[BCQOptions]) -> Agent:
         max_perturbation=options.max_perturbation,
         # A dataset is checked once when it is loaded, and collected actions are clipped.
         check_actions=False,
-        # On a CPU, a loop over two critics is faster.
-        deactivate_vmap=context.device.type == "cpu",
     )
     loss.make_value_estimator(gamma=options.gamma).to(context.device)
     latent = loss.vae_network.latent_dim

@@ -2,6 +2,7 @@
 
 import shutil
 import warnings
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from tensordict import TensorDictBase
 
 from offpath_bench.behaviour import BehaviourPolicy
 from offpath_bench.datasets.recipe import DatasetRecipe
-from offpath_bench.datasets.store import is_intact, read_record, write_dataset
+from offpath_bench.datasets.store import is_intact, read_record, write_episodes, write_record
 from offpath_bench.envs import task_specs
 from offpath_bench.episodes import CPU, play
 from offpath_bench.experts.network import planned_expert
@@ -35,8 +36,9 @@ WAVE = 16
 EVALUATION_STEPS = 5000
 MAX_EVALUATIONS = 200
 
-# The episodes, and what the dataset's record says of them.
-Collected = tuple[list[TensorDictBase], dict[str, Any]]
+# What the dataset's record says of its episodes. It is complete once the last has been yielded.
+Facts = dict[str, Any]
+Episodes = Iterator[TensorDictBase]
 
 
 def ensure_dataset(recipe: DatasetRecipe, report: Report, checkpoint_seconds: float) -> None:
@@ -49,15 +51,15 @@ def ensure_dataset(recipe: DatasetRecipe, report: Report, checkpoint_seconds: fl
             return
         task = replace(find_task(recipe.task), instance=recipe.seed)
         checkpoints = Checkpoints(folder.with_name(f".{folder.name}.checkpoints"), checkpoint_seconds)
+        facts: Facts = {}
         if recipe.behaviour is None:
-            episodes, facts = _collect(recipe, task, report)
+            episodes = _collect(recipe, task, report, facts)
         else:
-            episodes, facts = _train_ddpg(recipe, task, report, checkpoints)
-        # The record is written last, so a folder that a kill leaves behind is not intact.
+            episodes = _train_ddpg(recipe, task, report, checkpoints, facts)
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
-        record = {"recipe": asdict(recipe), **facts, "versions": versions()}
-        write_dataset(folder, recipe.name, task, episodes, record)
+        write_episodes(folder, task, episodes)
+        write_record(folder, recipe.name, {"recipe": asdict(recipe), **facts, "versions": versions()})
         checkpoints.clear()
 
 
@@ -72,14 +74,14 @@ def _warn_of_another_simulator(folder: Path) -> None:
             )
 
 
-def _collect(recipe: DatasetRecipe, task: Task, report: Report) -> Collected:
+def _collect(recipe: DatasetRecipe, task: Task, report: Report, facts: Facts) -> Episodes:
     """Exactly `recipe.steps` steps, and the mean return of their episodes, the last one taken whole."""
     mixture = REGIMES[recipe.regime].mixture
     assert mixture is not None
     expert = planned_expert(task, recipe.expert_sha256) if recipe.expert_sha256 else None
     policy = BehaviourPolicy(task_specs(task)[1], mixture, expert)
     torch.manual_seed(stream_seed(recipe.seed, "dataset noise"))
-    episodes, returns, missing = [], [], recipe.steps
+    returns, missing = [], recipe.steps
     with closing(play(task, policy, stream_seed(recipe.seed, "dataset env"), WAVE)) as stream:
         while missing > 0:
             whole = next(stream)
@@ -88,13 +90,15 @@ def _collect(recipe: DatasetRecipe, task: Task, report: Report) -> Collected:
             ending = episode["next"]
             ending["truncated"] = ending.get("truncated", torch.zeros_like(ending["done"]))
             ending["truncated"][-1] |= len(whole) > missing
-            episodes.append(episode)
+            yield episode
             missing -= len(episode)
             report(1 - missing / recipe.steps)
-    return episodes, {"mean_return": fmean(returns)}
+    facts["mean_return"] = fmean(returns)
 
 
-def _train_ddpg(recipe: DatasetRecipe, task: Task, report: Report, checkpoints: Checkpoints) -> Collected:
+def _train_ddpg(
+    recipe: DatasetRecipe, task: Task, report: Report, checkpoints: Checkpoints, facts: Facts
+) -> Episodes:
     """The steps of a DDPG agent's training, in their order, and its learning curve."""
     assert recipe.behaviour is not None
     cell = Cell(
@@ -123,4 +127,5 @@ def _train_ddpg(recipe: DatasetRecipe, task: Task, report: Report, checkpoints: 
     episodes = steps.split(episode_lengths(steps).tolist())
     returns = episode_sums(steps, ending["reward"]).tolist()
     whole = returns[:-1] if cut_off and len(returns) > 1 else returns
-    return list(episodes), {"mean_return": fmean(whole), "behaviour_curve": learner.curve}
+    facts |= {"mean_return": fmean(whole), "behaviour_curve": learner.curve}
+    return iter(episodes)

@@ -30,12 +30,15 @@ class Dataset:
     record: dict[str, Any]
 
 
-def write_dataset(
-    folder: Path, name: str, task: Task, episodes: Iterable[TensorDictBase], record: dict[str, Any]
-) -> None:
+def write_episodes(folder: Path, task: Task, episodes: Iterable[TensorDictBase]) -> None:
     """Minari's storage is used directly, since its helpers take their folder from an environment variable."""
     storage = MinariStorage.new(folder / "data", **_spaces(task))
     storage.update_episodes(_as_buffer(episode, storage.observation_space) for episode in episodes)
+
+
+def write_record(folder: Path, name: str, record: dict[str, Any]) -> None:
+    """It comes last, so a folder that a kill leaves behind is not intact."""
+    storage = MinariStorage.read(folder / "data")
     record = {"format_version": FORMAT_VERSION, "sha256": checksum(_data_file(folder)), **record}
     storage.update_metadata({"dataset_id": name, "minari_version": minari.__version__, "offpath": record})
 
@@ -57,7 +60,7 @@ def is_intact(folder: Path) -> bool:
 def read_dataset(folder: Path) -> Dataset:
     """TorchRL's `MinariExperienceReplay` is no option: it fills a local dataset with zeros."""
     dataset = minari.MinariDataset(folder / "data")
-    episodes = []
+    whole, filled = None, 0
     for episode in dataset.iterate_episodes():
         seen: Any = episode.observations
         observations = TensorDict(seen if isinstance(seen, dict) else {"observation": seen}, len(episode) + 1)
@@ -66,8 +69,12 @@ def read_dataset(folder: Path) -> Dataset:
         )
         if STATE_KEY in (episode.infos or {}):
             steps[STATE_KEY] = episode.infos[STATE_KEY][:-1]
-        episodes.append(steps)
-    return Dataset(torch.cat(episodes), read_record(folder))
+        # Filled in place, since joining a list of episodes would hold the data twice.
+        if whole is None:
+            whole = steps[0].expand(dataset.total_steps).clone()
+        whole[filled : filled + len(steps)] = steps
+        filled += len(steps)
+    return Dataset(whole, read_record(folder))
 
 
 def _data_file(folder: Path) -> Path:

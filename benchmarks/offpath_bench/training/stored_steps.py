@@ -36,7 +36,7 @@ def load_training_data(run: Run, device: torch.device) -> TrainingData:
     assert run.cell.dataset is not None
     dataset = read_dataset(run.cell.dataset.folder)
     steps, statistics, return_range = dataset.steps, None, None
-    check_dataset(steps, task_specs(run.task)[1])
+    check_dataset(steps.exclude(STATE_KEY), task_specs(run.task)[1])
     # Statistics of a growing dataset would tell the learner of steps that it has not seen yet.
     if not REGIMES[run.cell.regime].growing:
         # The last episode may have been cut short to fit.
@@ -45,7 +45,7 @@ def load_training_data(run: Run, device: torch.device) -> TrainingData:
         if run.cell.options["standardize_observations"] and not run.task.built_in:
             statistics = Statistics.of(steps["observation"])
             for key in ("observation", ("next", "observation")):
-                steps[key] = (steps[key] - statistics.mean) / statistics.std
+                steps[key].sub_(statistics.mean).div_(statistics.std)
     return TrainingData(steps.to(device), dataset.record, statistics, return_range)
 
 

@@ -52,7 +52,8 @@ class BCQLoss(TransitionLoss):
         separate_losses: the critics use, and do not train, layers shared with the other networks.
         check_actions: refuse stored actions outside the bounds. It is skipped in compiled or captured code.
         loss_function: the critics' "l2", "l1" or "smooth_l1".
-        deactivate_vmap: loop over the critics, for layers that `torch.vmap` cannot batch.
+        deactivate_vmap: loop over the critics, for layers that `torch.vmap` cannot batch. By default it
+            loops on a CPU, where that is faster.
         reduction: "mean", "sum", or "none" for one entry a step.
         use_prioritized_weights: weight steps by "priority_weight" where the batch has it.
 
@@ -117,7 +118,7 @@ class BCQLoss(TransitionLoss):
         separate_losses: bool = False,
         check_actions: bool = True,
         loss_function: str = "l2",
-        deactivate_vmap: bool = False,
+        deactivate_vmap: bool | None = None,
         reduction: str = "mean",
         use_prioritized_weights: str | bool = "auto",
     ) -> None:
@@ -281,7 +282,7 @@ class BCQLoss(TransitionLoss):
         """Each critic's values, as [critics, *batch]."""
         rows = rows.select(*self.qvalue_network.in_keys)
         # TorchRL's own loop edits a global registry, so that compiled code is compiled anew in each call.
-        if self.deactivate_vmap:
+        if self.low.is_cpu if self.deactivate_vmap is None else self.deactivate_vmap:
             return torch.stack([self._qvalue(rows.copy(), each) for each in params.unbind(0)])
         return per_step(self._all_critics(rows, params), self.tensor_keys.state_action_value)
 
