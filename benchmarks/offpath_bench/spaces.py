@@ -41,6 +41,8 @@ class Actions:
     def __str__(self) -> str:
         if self.choices:
             return f"discrete, one of {self.choices}"
+        if self.width > 1 and len(set(self.low)) == len(set(self.high)) == 1:
+            return f"continuous, {self.width} numbers from {self.low[0]:g} to {self.high[0]:g}"
         low, high = (",".join(f"{each:g}" for each in bound) for bound in (self.low, self.high))
         return f"continuous, from {low} to {high}"
 

@@ -15,9 +15,11 @@ from offpath_bench.training import team as training
 from tests.bench.support import grid, planned, prepared, small, trained
 
 TASKS = "Hopper-v5 CartPole-v1 DuplicatedInput SyntheticTree"
+# Users' own logs have their own tests.
+MADE = [name for name, regime in REGIMES.items() if not regime.given]
 CELLS = [
     (run.cell.algorithm, run.cell.task, run.cell.regime)
-    for run in planned(grid(" ".join(ALGORITHMS), TASKS, " ".join(REGIMES)))
+    for run in planned(grid(" ".join(ALGORITHMS), TASKS, " ".join(MADE)))
     if not run.skip_reason
 ]
 
@@ -25,7 +27,7 @@ pytestmark = pytest.mark.usefixtures("shared_cache")
 
 
 def test_every_algorithm_and_every_regime_has_a_cell():
-    assert {cell[0] for cell in CELLS} == set(ALGORITHMS) and {cell[2] for cell in CELLS} == set(REGIMES)
+    assert {cell[0] for cell in CELLS} == set(ALGORITHMS) and {cell[2] for cell in CELLS} == set(MADE)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])

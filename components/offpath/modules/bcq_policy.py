@@ -17,9 +17,9 @@ from offpath.modules.wiring import observation_keys
 
 def repeat_rows(rows: TensorDictBase, times: int) -> TensorDictBase:
     """A flat batch with each row `times` times in succession."""
-    return rows.reshape(-1).apply(
-        lambda value: value.repeat_interleave(times, 0), batch_size=[rows.numel() * times]
-    )
+    # `reshape` and `numel` would fix the batch's size in an exported program.
+    flat = rows if rows.ndim == 1 else rows.reshape(-1)
+    return flat.apply(lambda value: value.repeat_interleave(times, 0), batch_size=[flat.shape[0] * times])
 
 
 class Proposal(TensorDictModuleBase):
@@ -84,7 +84,8 @@ class BCQPolicy(TensorDictModuleBase):
         candidates = self.proposal(repeat_rows(tensordict.select(*self.in_keys), count), noise)
         actions = candidates.get(action_key).reshape(*tensordict.shape, count, -1)
         best = per_step(self.critic(candidates), self.value_key).reshape(actions.shape[:-1]).argmax(-1)
-        return tensordict.set(action_key, actions.take_along_dim(best[..., None, None], dim=-2).squeeze(-2))
+        index = best[..., None, None].expand(*best.shape, 1, actions.shape[-1])
+        return tensordict.set(action_key, actions.gather(-2, index).squeeze(-2))
 
 
 class DiscreteBCQPolicy(TensorDictModuleBase):
