@@ -39,7 +39,7 @@ def fit_values(
     network = _network(pairs.shape[1])
     target, optimizer = deepcopy(network).requires_grad_(False), adam(network.parameters(), LEARNING_RATE)
     annealing, rate = Annealing(optimizer, updates), min(HORIZONS * horizon / updates, 1)
-    weights, lagged = [each.detach() for each in network.parameters()], list(target.parameters())
+    weights, lagged = ([weight.detach() for weight in each.parameters()] for each in (network, target))
     for update in range(updates):
         rows = torch.randint(len(pairs), (BATCH_SIZE,))
         wanted = rewards[rows] + discounts[rows] * target(following[rows]).clamp(low, high)

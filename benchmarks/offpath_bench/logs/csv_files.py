@@ -107,9 +107,9 @@ def _blocks(file: TextIO, header: Header, roles: Roles, decimal: str) -> Iterato
         ):
             for block in reader:
                 block = block.set_axis(block.index + header.row + 1).dropna(how="all")
-                if (row := block.pop(width).first_valid_index()) is not None:
-                    raise UserError(f"row {row} has more cells than the header, which has {width}")
-                yield block.set_axis(header.names, axis="columns")
+                if len(too_long := block.index[block.iloc[:, width].notna()]):
+                    raise UserError(f"row {too_long[0]} has more cells than the header, which has {width}")
+                yield block.iloc[:, :width].set_axis(header.names, axis="columns")
     except pd.errors.ParserError as error:
         if line := re.search(r"fields in line ([0-9]+)", str(error)):
             row = int(line[1]) + header.row

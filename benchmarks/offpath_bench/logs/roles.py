@@ -32,9 +32,9 @@ def find_roles(names: Sequence[str], given: Given) -> Roles:
     """The names that each role has, in their order. `given` comes before the usual spellings."""
     roles = {role: _matches(names, patterns, role) for role, patterns in given.items()}
     taken = {name for each in roles.values() for name in each}
-    for role, found in _spelled([name for name in names if name not in taken]).items():
+    for role, spelled in _spelled([name for name in names if name not in taken]).items():
         if role not in given:
-            roles[role] = _in_order(role, found)
+            roles[role] = _in_order(role, spelled)
     roles = {role: found for role, found in roles.items() if found}
     for role in REQUIRED:
         if role not in roles:
