@@ -9,6 +9,7 @@ from offpath_bench import load_policy
 from offpath_bench.errors import UserError
 from offpath_bench.tasks import find_task
 from offpath_bench.training.health import LastFinitePolicy, runaway_value
+from offpath_bench.training.policy import Statistics
 from tests.bench.support import AIM, LAKE, batches, grid, learner_of, small, trained
 
 
@@ -133,3 +134,8 @@ def test_a_folder_of_another_kind_or_a_later_format_is_refused(tmp_path):
     folder.result_path.write_text(json.dumps({"format_version": 2}))
     with pytest.raises(UserError, match="format version 2"):
         load_policy(folder.path)
+
+
+def test_a_column_in_small_units_is_scaled_and_a_constant_one_is_not():
+    observations = torch.tensor([[-3e-6, 0.1, 0.0], [3e-6, 0.1, 0.0]]).repeat(500, 1)
+    assert Statistics.of(observations).std.tolist() == pytest.approx([3e-6, 1, 1])

@@ -20,7 +20,7 @@ from offpath_bench.execution import Setup, execute
 from offpath_bench.logs.display import show_judgement
 from offpath_bench.matrix import FQE
 from offpath_bench.progress import progress_of
-from offpath_bench.run_folder import RunFolder
+from offpath_bench.run_folder import Result, RunFolder
 from offpath_bench.tasks import NO_TASK, find_task
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a finished run.")]
@@ -76,8 +76,7 @@ def train(
     if result.status == "failed":
         typer.echo(f"error: training failed: {result.reason}; see {folder.error_path}", err=True)
         raise typer.Exit(1)
-    if result.status == "diverged":
-        display.warn(f"training diverged: {result.reason}")
+    _warn_of_divergence(result)
     if result.final_return is not None:
         display.say(f"Return on {task}: {result.final_return:,.1f}; the data's is {result.data_return:,.1f}")
     display.say(f"Policy: {folder.path}")
@@ -120,8 +119,8 @@ def export(
     builder: Builder = None,
 ) -> None:
     """Write a policy that runs without Offpath: raw observations in, actions in the data's units out."""
-    if out.is_dir() or out.suffix.lower() in (".json", ".npz", ".csv"):
-        raise UserError(f"--out must be a file such as policy.pt2 or policy.onnx, got {out}")
+    if out.is_dir() or (out.exists() and out.suffix.lower() not in (".pt2", ".onnx")):
+        raise UserError(f"{out} exists, and only a .pt2 or .onnx file is replaced; choose another --out")
     policy = _policy(folder, builder)
     from offpath_bench.export import export_policy
 
@@ -135,8 +134,14 @@ def export(
 def _policy(folder: Path, builder: str | None) -> Any:
     # Refuses a wrong folder before torch is imported.
     RunFolder(folder).stored_run()
+    _warn_of_divergence(RunFolder(folder).result())
     use_one_thread()
     return load_policy(folder, builder=resolve_name(find_algorithm(builder).builder) if builder else None)
+
+
+def _warn_of_divergence(result: Result | None) -> None:
+    if result and result.status == "diverged":
+        display.warn(f"training diverged: {result.reason}")
 
 
 def _toml_value(key: str, text: str) -> Any:

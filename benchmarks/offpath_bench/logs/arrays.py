@@ -12,6 +12,7 @@ import numpy as np
 
 from offpath_bench.errors import UserError
 from offpath_bench.logs import d3rlpy_files
+from offpath_bench.logs.episode_ids import EpisodeIds
 from offpath_bench.logs.roles import Given, find_roles, ignored
 from offpath_bench.logs.rows import Rows, checked, column_names, from_zero, require_memory
 
@@ -46,6 +47,8 @@ def read_npz(path: Path, given: Given) -> Rows:
 def read_hdf5(path: Path, given: Given) -> Rows:
     with h5py.File(path, "r") as file:
         if "num_episodes" in file and "columns" in file:
+            if given:
+                raise UserError("a file of d3rlpy 2 has no columns to name")
             return d3rlpy_files.read_current(file)
         names: list[str] = []
         file.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
@@ -60,6 +63,8 @@ def as_array(name: str, cells: Any, place: Callable[[int], str]) -> np.ndarray:
     """An array, a tensor or a sequence of rows."""
     if hasattr(cells, "detach"):
         return cells.detach().cpu().numpy()
+    if np.ma.is_masked(cells):
+        return cells.astype(np.float64).filled(np.nan)
     try:
         array = np.asarray(cells)
         return np.array(array.tolist()) if array.dtype == object else array
@@ -84,17 +89,9 @@ def _read(names: list[str], shape: Callable[[str], Shape], load: Callable[[str],
     values = {}
     for role, own in roles.items():
         if role == "episode":
-            values[role] = _episode_numbers(own[0], np.asarray(load(own[0])))
+            values[role] = EpisodeIds().numbers({name: load(name) for name in own}, from_zero)
             continue
         parts = [checked(role, load(name), columns[name], from_zero) for name in own]
         values[role] = parts[0] if len(parts) == 1 else np.hstack(parts)
     named = {role: [column for name in own for column in columns[name]] for role, own in roles.items()}
     return Rows(values, named, ignored=ignored(names, roles))
-
-
-def _episode_numbers(name: str, ids: np.ndarray) -> np.ndarray:
-    """In the order of their first rows. Ids may be text, or too large for a float."""
-    if ids.dtype.kind == "f" or ids.size != len(ids):
-        checked("episode", ids, column_names(name, ids.shape), from_zero)
-    _, first_rows, codes = np.unique(ids.ravel(), return_index=True, return_inverse=True)
-    return first_rows[codes]

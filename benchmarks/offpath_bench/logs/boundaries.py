@@ -16,8 +16,8 @@ def put_in_order(rows: Rows) -> None:
         return
     ids = values["episode"]
     runs, episodes = np.count_nonzero(np.diff(ids)) + 1, len(np.unique(ids))
-    order = np.lexsort((values["step"], ids)) if "step" in values else None
-    if order is not None and ((np.diff(ids[order]) != 0) | (np.diff(values["step"][order]) != 0)).all():
+    order = _by_step_numbers(ids, values["step"]) if "step" in values else None
+    if order is not None:
         if (np.diff(order) == 1).all():
             return
     elif runs == episodes:
@@ -39,8 +39,18 @@ def put_in_order(rows: Rows) -> None:
     rows.place = lambda row: place(int(order[row]))
 
 
-def find_ends(rows: Rows, time_limit: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, whether it is its episode's last, and whether it is terminal."""
+def _by_step_numbers(ids: np.ndarray, steps: np.ndarray) -> np.ndarray | None:
+    """The rows' order, if the steps count in ones. Clock times could zip two episodes together."""
+    order = np.lexsort((steps, ids))
+    rises = np.diff(steps[order])[np.diff(ids[order]) == 0]
+    return order if len(rises) and rises.all() and np.median(rises) == 1 else None
+
+
+def find_ends(rows: Rows, given_limit: int | None, task_limit: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, whether it is its episode's last, and whether it is terminal.
+
+    The task's time limit counts if the source has no way to mark a cut, and the user's if it marks none.
+    """
     values = rows.values
     unset = np.zeros(len(values["reward"]), bool)
     done, truncated = values.get("done", unset), values.get("truncated", unset)
@@ -57,12 +67,16 @@ def find_ends(rows: Rows, time_limit: int | None) -> tuple[np.ndarray, np.ndarra
         ends[:-1] |= changes
     ends[-1] = True
     _end_at_breaks(rows, ends)
-    if time_limit and "episode" not in values and (lone_flag or not flags):
+    time_limit = given_limit or (task_limit if lone_flag or not flags else None)
+    if time_limit and (truncated | (done & ~terminated)).any():
+        rows.warnings.append("the time limit is not used, since the data marks its own cuts")
+        time_limit = None
+    if time_limit and "episode" not in values:
         overdue = (step_numbers(ends) % time_limit == 0) & ~ends
         _add_ends(rows, ends, overdue[:-1], f"they reach the time limit of {time_limit:,} steps")
-    if lone_flag and time_limit:
+    if time_limit:
         terminated = terminated & (step_numbers(ends) != time_limit)
-    elif lone_flag:
+    if lone_flag:
         _point_out_time_limit(rows, flags[0], step_numbers(ends), terminated)
     if ends.sum() == 1 and not terminated[-1] and not truncated[-1] and "episode" not in values:
         rows.warnings.append(
@@ -95,7 +109,14 @@ def _end_at_breaks(rows: Rows, ends: np.ndarray) -> None:
     values = rows.values
     if "step" in values and (inside := ~ends[:-1]).any():
         rises = np.diff(values["step"])
-        breaks = inside & (rises != 1 if np.median(rises[inside]) == 1 else rises <= 0)
+        if (repeats := inside & (rises == 0)).sum() > inside.sum() / 3 and "next_observation" not in values:
+            raise UserError(
+                f"{rows.place(int(repeats.argmax()) + 1)} repeats the step number of the row before. "
+                "If several envs share the log, name their column too, as in --column episode=env,episode"
+            )
+        stride = np.median(rises[inside])
+        regular = np.isclose(rises[inside], stride).mean() > 1 / 2
+        breaks = inside & ((rises <= 0) | regular & (rises > 1.5 * stride))
         _add_ends(rows, ends, breaks, "the step number skips or goes back")
     if "next_observation" in values:
         inside = ~ends[:-1]
@@ -137,8 +158,8 @@ def _check_next_observations(rows: Rows, ends: np.ndarray) -> None:
         )
     observations, last = rows.values["observation"], np.flatnonzero(ends[:-1])
     borrowed = (following[last] == observations[last + 1]).all(1)
-    if len(last) > 1 and borrowed.all() and np.ptp(observations[last + 1], axis=0).any():
+    if borrowed.sum() > len(last) / 2:
         rows.warnings.append(
-            "each episode's last next observation is the following episode's first observation. If they "
-            "were logged after a reset, leave them out with --column next_observation="
+            f"{borrowed.sum():,} episodes end on the following episode's first observation. If it was logged "
+            "after a reset, leave the next observations out with --column next_observation="
         )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,13 @@ import pandas as pd
 from offpath_bench.errors import UserError
 from offpath_bench.logs.rows import Place
 
-# Excel's words in English, German, French, Spanish, Italian, Portuguese and Dutch, and the usual short ones.
-WORDS = dict.fromkeys(
-    ["true", "wahr", "vrai", "verdadero", "vero", "verdadeiro", "waar", "yes", "t", "y"], "1"
-) | dict.fromkeys(["false", "falsch", "faux", "falso", "onwaar", "no", "f", "n"], "0")
+# Excel's, in English, German, French, Spanish, Italian, Portuguese and Dutch.
+WORDS = {
+    **dict.fromkeys(["true", "wahr", "vrai", "verdadero", "vero", "verdadeiro", "waar"], "1"),
+    **dict.fromkeys(["false", "falsch", "faux", "falso", "onwaar"], "0"),
+}
+# In another column these might be compass points or units.
+FLAG_WORDS = WORDS | dict.fromkeys(["yes", "y", "t"], "1") | dict.fromkeys(["no", "n", "f"], "0")
 OTHER_MARK = {".": ",", ",": "."}
 # Either a fraction or thousands, such as 1,234.
 AMBIGUOUS = r"[-+−]?[1-9][0-9]{0,2}[.,][0-9]{3}"
@@ -33,20 +37,31 @@ class Notation:
     # The decimal mark, if the user or the numbers themselves have settled it.
     known: str | None
     usual: str = "."
+    by_user: bool = False
+
+    @classmethod
+    def given(cls, decimal: str | None) -> Self:
+        return cls(decimal, by_user=True)
 
     @property
     def decimal(self) -> str:
         return self.known or self.usual
 
-    def parse(self, cells: pd.Series, place: Place) -> np.ndarray:
+    def parse(self, cells: pd.Series, flag: bool, place: Place) -> np.ndarray:
         """For the columns that are not plain numbers already. An empty cell gives NaN."""
         text = cells.astype("string").fillna("").str.strip().str.lower().str.replace("−", "-")
-        text, other = text.map(WORDS).fillna(text).astype("string"), OTHER_MARK[self.decimal]
+        text, other = (
+            text.map(FLAG_WORDS if flag else WORDS).fillna(text).astype("string"),
+            OTHER_MARK[self.decimal],
+        )
         if self.known:
             separator = f"[{other}' \u00a0\u202f]"
             grouped = text.str.fullmatch(
                 rf"[-+]?[1-9][0-9]{{0,2}}(?:{separator}[0-9]{{3}})+(?:[{self.known}][0-9]*)?"
             )
+            # A column may have come from a program with the other mark.
+            if not self.by_user and not text.str.contains(self.known, regex=False).any():
+                grouped &= ~text.str.fullmatch(AMBIGUOUS)
             text = text.mask(grouped, text.str.replace(separator, "", regex=True))
         foreign = text.str.contains(other, regex=False).to_numpy(bool)
         numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce").to_numpy(

@@ -38,7 +38,7 @@ def read_csv(path: Path, reading: Reading) -> Rows:
     with path.open(encoding="utf-8-sig", errors="backslashreplace") as file:
         header = _find_header(file, reading.columns)
         roles = find_roles(header.names, reading.columns)
-        notation = Notation(reading.decimal) if reading.decimal else _find_notation(file, header, roles)
+        notation = Notation.given(reading.decimal) if reading.decimal else _find_notation(file, header, roles)
         blocks = _blocks(file, header, roles, notation.decimal)
         return read_blocks(blocks, header.names, roles, notation, "row {}".format)
 
@@ -57,7 +57,7 @@ def _find_header(file: TextIO, given: Given) -> Header:
             candidates.append(Header(row, delimiter, names, file.tell()))
     if not candidates:
         raise UserError("it is empty")
-    return max(candidates, key=lambda each: (count_roles(each.names, given), len(each.names) > 1))
+    return max(candidates, key=lambda each: (count_roles(each.names, given), sum(map(bool, each.names))))
 
 
 def _find_notation(file: TextIO, header: Header, roles: Roles) -> Notation:

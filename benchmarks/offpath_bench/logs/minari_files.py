@@ -16,8 +16,9 @@ from offpath_bench.spaces import Actions
 
 
 def read_minari(data_folder: Path) -> Rows:
+    metadata = MinariStorage.read_raw_metadata(data_folder)
     # Minari would get missing spaces by running whatever code the dataset names as its env.
-    if not {"observation_space", "action_space"} <= MinariStorage.read_raw_metadata(data_folder).keys():
+    if not {"observation_space", "action_space"} <= metadata.keys():
         raise UserError("its metadata.json has no observation_space or no action_space")
     dataset = minari.MinariDataset(data_folder)
     seen, acted = dataset.observation_space, dataset.action_space
@@ -42,7 +43,14 @@ def read_minari(data_folder: Path) -> Rows:
             truncated=episode.truncations,
         )
     rows = episodes.rows()
-    rows.actions, rows.task = Actions.of(acted), dataset.env_spec and dataset.env_spec.id
+    imported = metadata.get("offpath", {})
+    rows.actions, rows.task = (
+        Actions.of(acted),
+        dataset.env_spec.id if dataset.env_spec else imported.get("task"),
+    )
+    rows.names |= {
+        role: imported.get(f"{role}_names", rows.names[role]) for role in ("observation", "action")
+    }
     if unfinished:
         rows.warnings.append(f"these episodes lack their final observation: {listed(unfinished)}")
     return rows

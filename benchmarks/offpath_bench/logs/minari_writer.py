@@ -70,6 +70,8 @@ def write_minari(logs: Logs, folder: Path, dataset_id: str, task: str | None) ->
                 group = file.create_group(f"episode_{number}")
                 group.attrs.update(id=number, total_steps=stop - start)
                 group["observations"] = np.vstack([steps.observations[own], final])
+                # Minari cannot print an episode without it.
+                group.create_group("infos")
                 group["actions"], group["rewards"] = steps.actions[own], steps.rewards[own]
                 group["terminations"] = steps.terminated[own]
                 group["truncations"] = ends[start:stop] & ~steps.terminated[own]

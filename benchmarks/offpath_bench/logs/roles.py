@@ -17,8 +17,14 @@ SPELLINGS = {
     "terminated": "(?:is)?termina(?:ted|l|tion)s?",
     "truncated": "(?:is)?(?:truncated|truncation|timeout)s?",
     "done": "(?:is)?dones?",
-    "episode": "(?:episode|traj|trajectory|trajectorie)s?(?:ids?|index|idx|number)?",
+    "episode": "(?:episode|traj|trajectory|trajectorie)s?(?:ids?|index|idx|num|number|no)?",
     "step": "(?:time)?steps?",
+}
+SUSPICIOUS = {
+    "observation": "obs|state",
+    "next_observation": "next.?(obs|state)",
+    "action": "action",
+    "episode": "episode|traj|env(.?(id|index|idx))?$",
 }
 VECTORS = ("observation", "next_observation", "action")
 REQUIRED = ("observation", "action", "reward")
@@ -46,7 +52,7 @@ def find_roles(names: Sequence[str], given: Given) -> Roles:
     if twice := [name for name in used if present[name] > 1 or used[name] > 1]:
         raise UserError(f"the column {twice[0]!r} is there twice, or is named twice")
     for role, found in roles.items():
-        if role not in VECTORS and len(found) > 1:
+        if role not in (*VECTORS, "episode") and len(found) > 1:
             raise UserError(f"the {role} is one column, and {listed(found)} are named for it")
     return roles
 
@@ -60,6 +66,12 @@ def count_roles(names: Sequence[str], given: Given) -> int:
 def ignored(names: Sequence[str], roles: Roles) -> list[str]:
     used = {name for each in roles.values() for name in each}
     return [name for name in names if name and name not in used]
+
+
+def suspicious(unused: Sequence[str], given: Given) -> list[str]:
+    """Ignored columns that a user may think are read."""
+    starts = [start for role, start in SUSPICIOUS.items() if role not in given]
+    return [name for name in unused if any(re.match(start, name, re.IGNORECASE) for start in starts)]
 
 
 def listed(names: Sequence[str]) -> str:

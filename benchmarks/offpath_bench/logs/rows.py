@@ -68,7 +68,7 @@ def checked(role: str, array: Any, names: Sequence[str], place: Place) -> np.nda
         raise UserError(f"{names[0]!r} holds {array.dtype}, not numbers")
     if role not in VECTORS and len(names) > 1:
         raise UserError(f"the {role} must be one number a step, and it has {len(names)}: {names[0]!r}, ...")
-    kind = bool if role in FLAGS else np.float64 if role in ("step", "episode") else np.float32
+    kind = bool if role in FLAGS else np.float64 if role == "step" else np.float32
     result = np.empty((len(array), len(names)), kind)
     size = max(BLOCK_VALUES // len(names), 1)
     for start in range(0, len(array), size):

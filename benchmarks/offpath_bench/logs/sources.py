@@ -17,6 +17,7 @@ from offpath_bench.logs.dataset import Logs, Steps
 from offpath_bench.logs.locations import locate
 from offpath_bench.logs.minari_files import read_minari
 from offpath_bench.logs.reading import Reading
+from offpath_bench.logs.roles import listed, suspicious
 from offpath_bench.logs.rows import Rows
 from offpath_bench.spaces import Spaces
 from offpath_bench.tasks import Task
@@ -24,7 +25,17 @@ from offpath_bench.tasks import Task
 Source = str | Path | pd.DataFrame | Mapping[str, Any]
 
 # What the formats' libraries raise on a damaged file.
-DAMAGE = (OSError, ValueError, KeyError, EOFError, BadZipFile, zlib.error, csv.Error)
+DAMAGE = (
+    OSError,
+    ValueError,
+    KeyError,
+    TypeError,
+    AttributeError,
+    EOFError,
+    BadZipFile,
+    zlib.error,
+    csv.Error,
+)
 
 
 def read_logs(source: Source, reading: Reading, task: Task | None = None, discrete: bool = False) -> Logs:
@@ -85,12 +96,16 @@ def _assemble(rows: Rows, reading: Reading, task: Task | None, discrete: bool) -
         raise UserError(
             f"its observations have {width} columns, and {task.name}'s {task.spaces.observation_size}"
         )
-    if task and rows.task not in (None, task.name.rpartition(":")[2]):
+    if task and rows.task not in (None, task.name, task.name.rpartition(":")[2]):
         rows.warnings.append(f"the data comes from {rows.task}, and the task is {task.name}")
+    if near := suspicious(rows.ignored, reading.columns):
+        rows.warnings.append(
+            f"ignored {listed(near)}; to read such a column, name it with --column ROLE=NAMES"
+        )
     space, origin = find_actions(rows, reading, task, discrete)
     values["action"] = fitted(rows, space, reading.clip_actions)
     boundaries.put_in_order(rows)
-    ends, terminated = boundaries.find_ends(rows, reading.time_limit or (task.time_limit if task else None))
+    ends, terminated = boundaries.find_ends(rows, reading.time_limit, task.time_limit if task else None)
     steps = Steps(
         values["observation"],
         values["action"],

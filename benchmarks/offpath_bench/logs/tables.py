@@ -11,10 +11,12 @@ import pyarrow.parquet
 from offpath_bench.errors import UserError
 from offpath_bench.logs.arrays import as_array
 from offpath_bench.logs.cells import Notation
+from offpath_bench.logs.episode_ids import EpisodeIds
 from offpath_bench.logs.reading import Reading
 from offpath_bench.logs.roles import Roles, find_roles, ignored
 from offpath_bench.logs.rows import (
     BLOCK_VALUES,
+    FLAGS,
     Place,
     Rows,
     checked,
@@ -29,11 +31,15 @@ def block_rows(columns: int) -> int:
 
 
 def read_frame(frame: pd.DataFrame, reading: Reading) -> Rows:
+    if isinstance(frame.columns, pd.MultiIndex):
+        frame = frame.set_axis(
+            ["_".join(map(str, name)).strip("_") for name in frame.columns], axis="columns"
+        )
     frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True).rename(columns=str)
     names, size = list(frame.columns), block_rows(frame.shape[1] or 1)
     blocks = (frame.iloc[start : start + size] for start in range(0, len(frame), size))
     return read_blocks(
-        blocks, names, find_roles(names, reading.columns), Notation(reading.decimal), from_zero
+        blocks, names, find_roles(names, reading.columns), Notation.given(reading.decimal), from_zero
     )
 
 
@@ -55,7 +61,7 @@ def read_parquet(path: Path, reading: Reading) -> Rows:
             batch.to_pandas(ignore_metadata=True).set_axis(range(number * size, number * size + len(batch)))
             for number, batch in enumerate(file.iter_batches(size, columns=used))
         )
-        return read_blocks(blocks, names, roles, Notation(reading.decimal), from_zero)
+        return read_blocks(blocks, names, roles, Notation.given(reading.decimal), from_zero)
 
 
 def read_blocks(
@@ -64,7 +70,7 @@ def read_blocks(
     """Each block's index holds its rows' numbers, which `label` puts into words."""
     parts: dict[str, list[np.ndarray]] = defaultdict(list)
     columns: dict[str, list[str]] = {}
-    episodes: dict[object, int] = {}
+    episodes = EpisodeIds()
     numbers = []
     for block in blocks:
         if block.empty:
@@ -76,9 +82,9 @@ def read_blocks(
 
         for role, own in roles.items():
             if role == "episode":
-                parts[role].append(_episode_numbers(block[own[0]], episodes, place))
+                parts[role].append(episodes.numbers({name: block[name] for name in own}, place))
                 continue
-            arrays = {name: _numbers(block[name], notation, place) for name in own}
+            arrays = {name: _numbers(block[name], notation, role in FLAGS, place) for name in own}
             found = [column for name, array in arrays.items() for column in column_names(name, array.shape)]
             if columns.setdefault(role, found) != found:
                 raise UserError(f"the {role} is ragged: from {place(0)} on, it has {len(found)} numbers")
@@ -91,18 +97,11 @@ def read_blocks(
     return Rows(values, columns, lambda row: label(all_numbers[row]), ignored=ignored(names, roles))
 
 
-def _numbers(cells: pd.Series, notation: Notation, place: Place) -> np.ndarray:
+def _numbers(cells: pd.Series, notation: Notation, flag: bool, place: Place) -> np.ndarray:
     if pd.api.types.is_numeric_dtype(cells) and not pd.api.types.is_complex_dtype(cells):
         return cells.to_numpy(np.float64, na_value=np.nan)
-    if any(pd.api.types.is_list_like(cell) for cell in cells.dropna().iloc[:1]):
-        return as_array(str(cells.name), cells.tolist(), place)
-    return notation.parse(cells, place)
-
-
-def _episode_numbers(ids: pd.Series, known: dict[object, int], place: Place) -> np.ndarray:
-    """In the order of their first rows."""
-    codes, distinct = pd.factorize(ids)
-    if (codes < 0).any():
-        raise UserError(f"{place(int(codes.argmin()))}, column {ids.name!r} is empty")
-    stripped = (each.strip() if isinstance(each, str) else each for each in distinct)
-    return np.array([known.setdefault(each, len(known)) for each in stripped])[codes]
+    if vectors := [cell for cell in cells.dropna().iloc[:1] if pd.api.types.is_list_like(cell)]:
+        blank = [np.nan] * len(vectors[0])
+        filled = [blank if empty else cell for cell, empty in zip(cells, cells.isna(), strict=True)]
+        return as_array(str(cells.name), filled, place)
+    return notation.parse(cells, flag, place)

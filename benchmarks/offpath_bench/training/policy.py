@@ -22,7 +22,8 @@ from offpath_bench.weights import load_weights
 
 Builder = Callable[[Context[Any]], Agent]
 
-MIN_STD = 1e-3
+# A column that varies less than this, or than this share of its size, is constant but for rounding.
+MIN_STD, MIN_RELATIVE_STD = 1e-12, 1e-6
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Statistics:
     def of(cls, observations: Tensor) -> Self:
         std, mean = torch.std_mean(observations, dim=0, correction=0)
         # A constant column is left unscaled, so that a change in it at test time is not blown up.
-        return cls(mean, torch.where(std < MIN_STD, 1, std))
+        return cls(mean, torch.where(std < MIN_STD + MIN_RELATIVE_STD * mean.abs(), 1, std))
 
 
 class StandardizedPolicy(TensorDictModuleBase):

@@ -113,6 +113,8 @@ def test_a_trained_folder_stands_alone_and_acts_in_the_datas_units(tmp_path):
     for other in (f"{train} --seed 1", train.replace("--out run", "--out .")):
         with pytest.raises(UserError, match="choose another --out"):
             command(other)
+    with pytest.raises(UserError, match=r"only a \.pt2 or \.onnx file is replaced"):
+        command("export run --out aim.csv")
     shutil.move("run", "moved")
     (tmp_path / "aim.csv").unlink()
     rows = TensorDict(observation=torch.tensor([[-2.0, 0, 7], [2.0, 0, 7]]), batch_size=2)

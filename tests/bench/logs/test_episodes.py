@@ -181,3 +181,34 @@ def test_a_space_that_does_not_fit_is_refused(options, message):
 def test_data_with_no_usable_step_is_refused():
     with pytest.raises(UserError, match="no step is left"):
         read(pd.DataFrame({"episode": [0, 1], "obs": [1, 2], "action": [0, 1], "reward": [0, 0]}))
+
+
+@pytest.mark.parametrize(
+    "clock", [10 * np.arange(20), np.tile(np.arange(5) / 50, 4) + np.repeat([0, 0.01], 10)]
+)
+def test_clock_times_never_join_two_episodes_of_one_id(clock):
+    frame = table([(5, False)] * 4).drop(columns=FLAGS)
+    assert transitions(frame.assign(episode=frame["episode"] % 2, step=clock)) == transitions(frame)
+
+
+def test_parallel_envs_with_the_same_episode_numbers_are_refused_until_their_column_is_named():
+    frame = table([(3, False)] * 4).drop(columns=FLAGS)
+    mixed = numbered(frame).assign(env=frame["episode"] % 2, episode=frame["episode"] // 2)
+    mixed = mixed.sort_values(["episode", "step"])
+    with pytest.raises(UserError, match="--column episode=env,episode"):
+        read(mixed)
+    for source in (mixed, mixed.to_dict("list")):
+        assert transitions(source, columns={"episode": ["env", "episode"]}) == transitions(frame)
+
+
+def test_a_given_time_limit_counts_unless_the_data_marks_its_own_cuts():
+    frame = table([(5, True)] * 3).drop(columns="episode")
+    for each in (frame, frame.assign(terminated=False)):
+        steps = read(each, time_limit=5).steps
+        assert steps.lengths.tolist() == [5, 5, 5] and not steps.terminated.any()
+    assert warned(read(table(), time_limit=3), "not used")
+    assert warned(read(frame.drop(columns="truncated"), time_limit=200), "--time-limit 5")
+
+
+def test_an_ignored_column_that_starts_like_a_role_is_pointed_out():
+    assert warned(read(table().assign(obs_speed=1.0, note=1)), "ignored 'obs_speed';")

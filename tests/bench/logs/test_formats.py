@@ -100,6 +100,11 @@ def test_bad_arrays_are_refused(tmp_path, change, message):
         read(npz(tmp_path / "log.npz", arrays(table()) | change))
 
 
+def test_a_masked_value_is_a_missing_one():
+    with pytest.raises(UserError, match=r"row 3 .*'rewards' is empty"):
+        read(arrays(table()) | {"rewards": np.ma.masked_equal(np.arange(10), 3)})
+
+
 @pytest.mark.parametrize("name", ["log.npz", "log.h5", "log.parquet", "log.pkl"])
 def test_a_damaged_or_foreign_file_is_named(tmp_path, name):
     (tmp_path / name).write_text("not what the name says")
@@ -162,6 +167,7 @@ def test_an_import_opens_in_minari_and_reads_back_by_id_or_folder(tmp_path, monk
             ("next", "terminated"),
         ):
             assert found[key] == expected[key]
+    assert read(folder).observation_names == ["obs_0", "obs_1"] and "total_steps" in repr(dataset[0])
     assert read(folder).spaces == read(frame).spaces and read(folder).actions_from == "file"
 
 

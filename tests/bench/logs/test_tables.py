@@ -99,6 +99,10 @@ REFUSED = [
     (TEXT.replace(",0.25,False", ",0,2,5,False", 1), "row 2 has more cells"),
     (TEXT.replace("1100.25,False,False", "1100.25"), "row 6, column 'terminated' is empty"),
     (TEXT.replace("1100.25,False", "1100.25,2"), "row 6, column 'terminated' is 2; a flag"),
+    (TEXT.replace("1100.25", "N"), "row 6, column 'reward' is 'N'"),
+    ("obs;action;reward\n1.250;0,5;1\n2.375;0,25;1", "row 2, column 'obs' is '1.250'.*--decimal"),
+    ("Log, May\na,b,c\n1,2,3", "The columns are 'a', 'b', 'c'"),
+    (TEXT.replace("\n2,", "\nNaN,"), "row 9, column 'episode' is empty or NaN"),
     (TEXT.replace("\n2,", "\n,"), "row 9, column 'episode' is empty"),
 ]
 
