@@ -20,6 +20,14 @@ HIDDEN = [256, 256]
 # Values back up about updates × target_rate steps, so the rate rises as the budget shrinks.
 BACKUPS = 400
 MAX_TARGET_RATE = 0.05
+# Its greedy policy flickers from update to update without these, and a faster target makes it overestimate.
+DISCRETE_BCQ = {
+    "batch_size": 256,
+    "learning_rate": 1e-3,
+    "anneal": True,
+    "loss_function": "l2",
+    "target_rate": 0.005,
+}
 
 
 def plan_single(
@@ -36,6 +44,8 @@ def plan_single(
         defaults["target_rate"] = min(max(BACKUPS / updates, slowest), MAX_TARGET_RATE)
     if "target_period" in chosen.options.model_fields:
         defaults["target_period"] = 1
+    if algorithm == "discrete_bcq":
+        defaults |= DISCRETE_BCQ
     grid = {
         "algorithms": [algorithm],
         "tasks": [task],

@@ -3,7 +3,7 @@
 from offpath import BCQLoss, DiscreteBCQLoss
 from offpath_bench.algorithms.agent import Agent, Context
 from offpath_bench.algorithms.options import BCQOptions, DiscreteBCQOptions
-from offpath_bench.algorithms.parts import adam, chosen, first_critic, target_updater
+from offpath_bench.algorithms.parts import Annealing, adam, chosen, first_critic, target_updater
 
 
 def build(context: Context[BCQOptions]) -> Agent:
@@ -38,13 +38,19 @@ def build(context: Context[BCQOptions]) -> Agent:
 def build_discrete(context: Context[DiscreteBCQOptions]) -> Agent:
     options = context.options
     loss = DiscreteBCQLoss.from_specs(
-        context.observation_spec, context.action_spec, hidden=options.hidden, threshold=options.threshold
+        context.observation_spec,
+        context.action_spec,
+        hidden=options.hidden,
+        threshold=options.threshold,
+        loss_function=options.loss_function,
     )
     loss.make_value_estimator(gamma=options.gamma).to(context.device)
+    optimizer = adam(loss.parameters(), options.learning_rate)
     return Agent(
         loss=loss,
         policy=loss.policy(),
-        optimizer=adam(loss.parameters(), options.learning_rate),
+        optimizer=optimizer,
+        scheduler=Annealing(optimizer, context.updates) if options.anneal else None,
         target_updater=target_updater(loss, options.target_rate),
         critic=lambda rows: chosen(loss.qvalue_network(rows)["action_value"], rows["action"]),
     )

@@ -1,6 +1,6 @@
 """Each algorithm's options, as plain data that loads without torch."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
 
@@ -62,6 +62,8 @@ class DiscreteBCQOptions(QLearningOptions):
     batch_size: Count = 64
     epsilon: Fraction = 0.1
     threshold: Annotated[float, Field(ge=0, lt=1)] = 0.3
+    loss_function: Literal["smooth_l1", "l2"] = "smooth_l1"
+    anneal: bool = False
 
 
 class DDPGOptions(QLearningOptions):
