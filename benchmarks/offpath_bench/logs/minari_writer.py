@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import h5py
 import minari
 import numpy as np
 from gymnasium.spaces import Box
+from h5py import h5a, h5d, h5g, h5s, h5t
 from minari.dataset.minari_storage import MinariStorage
 
 from offpath_bench.errors import UserError
@@ -67,14 +69,14 @@ def write_minari(logs: Logs, folder: Path, dataset_id: str, task: str | None) ->
                 zip(pairwise(bounds), steps.following(last_rows), strict=True)
             ):
                 own = slice(rows[start], rows[stop - 1] + 1)
-                group = file.create_group(f"episode_{number}")
-                group.attrs.update(id=number, total_steps=stop - start)
-                group["observations"] = np.vstack([steps.observations[own], final])
-                # Minari cannot print an episode without it.
-                group.create_group("infos")
-                group["actions"], group["rewards"] = steps.actions[own], steps.rewards[own]
-                group["terminations"] = steps.terminated[own]
-                group["truncations"] = ends[start:stop] & ~steps.terminated[own]
+                arrays = {
+                    "observations": np.vstack([steps.observations[own], final]),
+                    "actions": steps.actions[own],
+                    "rewards": steps.rewards[own],
+                    "terminations": steps.terminated[own],
+                    "truncations": ends[start:stop] & ~steps.terminated[own],
+                }
+                _write_episode(file, number, arrays)
         record = {
             "format_version": FORMAT_VERSION,
             "task": task,
@@ -88,3 +90,24 @@ def write_minari(logs: Logs, folder: Path, dataset_id: str, task: str | None) ->
             {"dataset_id": dataset_id, "minari_version": minari.__version__, **counts, "offpath": record}
         )
     return len(rows), len(last_rows)
+
+
+def _write_episode(file: h5py.File, number: int, arrays: dict[str, np.ndarray]) -> None:
+    """With h5py's low-level calls, since a log may have a great many short episodes."""
+    group = h5g.create(file.id, f"episode_{number}".encode())
+    for name, array in arrays.items():
+        kind, shape = _hdf5_type(array.dtype), h5s.create_simple(array.shape)
+        h5d.create(group, name.encode(), kind, shape).write(
+            h5s.ALL, h5s.ALL, np.ascontiguousarray(array), kind
+        )
+    for name, count in {"id": number, "total_steps": len(arrays["rewards"])}.items():
+        h5a.create(group, name.encode(), h5t.NATIVE_INT64, h5s.create(h5s.SCALAR)).write(
+            np.array(count, np.int64)
+        )
+    # Minari cannot print an episode without it.
+    h5g.create(group, b"infos")
+
+
+@cache
+def _hdf5_type(dtype: np.dtype) -> h5t.TypeID:
+    return h5t.py_create(dtype, logical=True)

@@ -44,7 +44,8 @@ def read_frame(frame: pd.DataFrame, reading: Reading) -> Rows:
 
 
 def read_parquet(path: Path, reading: Reading) -> Rows:
-    with pyarrow.parquet.ParquetFile(path) as file:
+    # Unbuffered, Arrow would hold a whole row group.
+    with pyarrow.parquet.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file:
         names, metadata = file.schema_arrow.names, file.metadata
         roles = find_roles(names, reading.columns)
         used = [name for each in roles.values() for name in each]
@@ -59,7 +60,7 @@ def read_parquet(path: Path, reading: Reading) -> Rows:
         size = block_rows(values // (metadata.num_rows or 1) or 1)
         blocks = (
             batch.to_pandas(ignore_metadata=True).set_axis(range(number * size, number * size + len(batch)))
-            for number, batch in enumerate(file.iter_batches(size, columns=used))
+            for number, batch in enumerate(file.iter_batches(size, columns=used, use_threads=False))
         )
         return read_blocks(blocks, names, roles, Notation.given(reading.decimal), from_zero)
 
