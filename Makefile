@@ -8,7 +8,7 @@ quick: $(VENV)/.installed
 	$(BIN)/offpath run quick
 
 test: $(VENV)/.installed
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-gpu: $(VENV)/.installed
 	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch finds no CUDA device")'

@@ -81,7 +81,7 @@ def test_the_benchmark_writes_its_table_and_lets_a_plan_estimate_hours(offpath, 
     monkeypatch.setattr(benchmark, "QUICK", {name: benchmark.QUICK[name] for name in ("bcq", "pcl")})
     assert "run `offpath speed` first" in offpath("plan", "quick").stdout
     benchmark.run_benchmark(tmp_path, "cpu", 0, 1000, None)
-    table = pd.read_csv(tmp_path / "speed.csv").set_index(["work", "size", "route"])
+    table = pd.read_csv(tmp_path / "speed.csv").set_index(["work", "size", "route"]).sort_index()
     assert set(table.loc["bcq", "paper"].index) == {
         *(contests.BASELINE, contests.USER, contests.HARNESS, contests.TOGETHER, "floor")
     }

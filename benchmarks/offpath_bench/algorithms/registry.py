@@ -92,7 +92,7 @@ ALGORITHMS = {
             "tree": {**PCL_TABLE, "temperature": 1.0, "critic_coeff": 0.1},
         },
         revision=1,
-        update_cost=8.0,
+        update_cost=1.2,
         takes_demonstrations=True,
     ),
     "unified_pcl": Algorithm(
@@ -105,7 +105,7 @@ ALGORITHMS = {
             "tree": {**PCL_TABLE, "temperature": 0.25, "critic_coeff": 0.1},
         },
         revision=1,
-        update_cost=8.0,
+        update_cost=1.2,
         takes_demonstrations=True,
     ),
     "trust_pcl": Algorithm(
@@ -124,7 +124,7 @@ ALGORITHMS = {
         options.AnchoredPCLOptions,
         VECTORS,
         revision=1,
-        update_cost=0.9,
+        update_cost=1.8,
         online=False,
     ),
     "a2c": Algorithm(
@@ -137,7 +137,7 @@ ALGORITHMS = {
             "tree": {**TABLE, "path_length": 3, "learning_rate": 0.5, "temperature": 1.0},
         },
         revision=1,
-        update_cost=14.0,
+        update_cost=1.2,
         offline=False,
         replay="none",
     ),

@@ -238,7 +238,9 @@ def test_critics_with_dropout_are_vectorised_with_their_own_randomness(batch):
     vae, perturbation, _ = own_networks()
     network = nn.Sequential(nn.Linear(2, 64), nn.Dropout(0.5), nn.Linear(64, 1))
     critic = TensorDictModule(network, ["torque"], ["state_action_value"])
-    loss = BCQLoss(vae, perturbation, critic, action_spec=SPEC, num_candidates=CANDIDATES)
+    loss = BCQLoss(
+        vae, perturbation, critic, action_spec=SPEC, num_candidates=CANDIDATES, deactivate_vmap=False
+    )
     SoftUpdate(loss, tau=0.1)
     assert loss(batch)["pred_value"] != loss(batch)["pred_value"]
     assert loss.eval()(batch)["pred_value"] == loss(batch)["pred_value"]
