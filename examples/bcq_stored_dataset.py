@@ -1,6 +1,6 @@
 """BCQ on a stored dataset: random play on Pendulum is written to disk, read back and learned from.
 
-@@
+Expect a return of about -300 to -130, where random play has -1,200, after a minute or so on one core.
 """
 
 from pathlib import Path

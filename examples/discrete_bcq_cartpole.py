@@ -1,6 +1,6 @@
 """Discrete BCQ on a fixed batch of random play on CartPole.
 
-@@
+Expect a return of about 70 to 90, where the data has 22, after half a minute on one core.
 """
 
 import torch

@@ -1,6 +1,6 @@
 """PCL on CartPole, with a Collector and a SliceSampler.
 
-@@
+Expect a return of about 300 to 500, the most there is, in under a minute on one core.
 """
 
 import torch

@@ -1,6 +1,6 @@
 """Recurrent Unified PCL on Copy, with the paper's episode replay.
 
-@@
+Expect a return of about 31, the most there is, after a minute or so on one core.
 """
 
 import torch
