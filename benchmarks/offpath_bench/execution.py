@@ -16,6 +16,7 @@ from offpath_bench.run_folder import RunFolder
 from offpath_bench.workers import Ended, Job, Report, run_jobs
 
 MAX_EVALUATORS = 8
+CHECKPOINT_SECONDS = 60
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from offpath_bench.cli.common import AsJson, Seed
 from offpath_bench.datasets.recipe import DatasetRecipe
 from offpath_bench.devices import use_one_thread
 from offpath_bench.errors import UserError
+from offpath_bench.execution import CHECKPOINT_SECONDS
 from offpath_bench.logs.display import show_summary
 from offpath_bench.logs.recipe import read_source
 from offpath_bench.logs.summary import summarize
@@ -20,8 +21,6 @@ from offpath_bench.matrix import checked_matrix
 from offpath_bench.plan import plan_runs
 from offpath_bench.progress import progress_of
 from offpath_bench.tasks import NO_TASK
-
-CHECKPOINT_SECONDS = 60
 
 
 def inspect(

@@ -10,7 +10,7 @@ from offpath_bench.cli.common import CheckpointSeconds, Device, owning
 from offpath_bench.costs import Speeds
 from offpath_bench.devices import default_workers, resolve_devices
 from offpath_bench.errors import UserError
-from offpath_bench.execution import Setup, execute
+from offpath_bench.execution import CHECKPOINT_SECONDS, Setup, execute
 from offpath_bench.files import slug
 from offpath_bench.matrix import load_matrix
 from offpath_bench.plan import plan_runs
@@ -25,7 +25,7 @@ def run(
     workers: Annotated[
         int | None, typer.Option(min=1, max=1000, help="Jobs at a time. [default: by the cores and GPUs]")
     ] = None,
-    checkpoint_seconds: CheckpointSeconds = 60,
+    checkpoint_seconds: CheckpointSeconds = CHECKPOINT_SECONDS,
     shard: Annotated[str | None, typer.Option(metavar="I/N", help="Run part I of N, counted from 1.")] = None,
     on_slurm: Annotated[bool, typer.Option("--slurm", help="Submit job arrays, and return.")] = False,
     partition: Annotated[str | None, typer.Option(help="With --slurm: the partition.")] = None,

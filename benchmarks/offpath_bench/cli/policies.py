@@ -16,7 +16,7 @@ from offpath_bench.cli import reading
 from offpath_bench.cli.common import AsJson, CheckpointSeconds, Device, Seed, owning
 from offpath_bench.devices import resolve_devices, use_one_thread
 from offpath_bench.errors import UserError
-from offpath_bench.execution import Setup, execute
+from offpath_bench.execution import CHECKPOINT_SECONDS, Setup, execute
 from offpath_bench.logs.display import show_judgement
 from offpath_bench.matrix import FQE
 from offpath_bench.progress import progress_of
@@ -41,7 +41,7 @@ def train(
     ] = None,
     seed: Seed = 0,
     device: Device = "auto",
-    checkpoint_seconds: CheckpointSeconds = 60,
+    checkpoint_seconds: CheckpointSeconds = CHECKPOINT_SECONDS,
     task: reading.TaskName = NO_TASK,
     column: reading.Columns = None,
     decimal: reading.Decimal = None,

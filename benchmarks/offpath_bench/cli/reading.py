@@ -3,11 +3,9 @@
 from typing import Annotated, Any
 
 import typer
-from pydantic import ValidationError
 
 from offpath_bench.errors import UserError
-from offpath_bench.logs.reading import MAX_CHOICES, ROLES, Reading
-from offpath_bench.problems import describe
+from offpath_bench.logs.reading import MAX_CHOICES, ROLES, Reading, checked_reading
 
 SourceName = Annotated[
     str, typer.Argument(metavar="SOURCE", help="A CSV, Parquet, .npz or HDF5 file, or a Minari folder or id.")
@@ -52,10 +50,7 @@ def reading_from(flags: dict[str, Any]) -> Reading:
             raise UserError(
                 f"--{name.replace('_', '-')} takes numbers with commas between, got {flags[name]!r}"
             ) from None
-    try:
-        return Reading(columns=columns, **given)
-    except ValidationError as error:
-        raise UserError(describe(error.errors()[0], Reading)) from None
+    return checked_reading({"columns": columns, **given})
 
 
 def pairs(flag: str, texts: list[str] | None) -> list[tuple[str, str]]:

@@ -63,12 +63,13 @@ def estimate_value(
     with greedy(stream_seed(seed, "fqe")):
         stored, following, first = _encoded(steps["action"], actions), steps["next"], steps[starts]
         next_pairs = torch.hstack([states(following), chosen(following)])
-        pairs = torch.hstack([states(steps), stored])
+        visited = states(steps)
+        pairs = torch.hstack([visited, stored])
         values = fit_values(pairs, next_pairs, rewards, terminated, gamma, updates, report)
         estimate = torch.cat(
             [values(torch.hstack([states(each), chosen(each)])) for each in first.split(POLICY_ROWS)]
         )
-        far = far_share(states(steps), stored, lambda rows: chosen(steps[rows]))
+        far = far_share(visited, stored, lambda rows: chosen(steps[rows]))
     ages = torch.arange(len(steps)) - starts.repeat_interleave(lengths)
     cut_off = (gamma ** lengths.double() * ~terminated[starts + lengths - 1]).mean().item()
     return Estimate(

@@ -10,6 +10,7 @@ from offpath_bench.datasets.make import ensure_dataset
 from offpath_bench.datasets.recipe import DatasetRecipe
 from offpath_bench.episodes import Policy, greedy_returns
 from offpath_bench.errors import UserError
+from offpath_bench.execution import CHECKPOINT_SECONDS
 from offpath_bench.judging.estimate import estimate_value
 from offpath_bench.logs.recipe import LogsRecipe
 from offpath_bench.matrix import FQE
@@ -18,8 +19,6 @@ from offpath_bench.seeding import stream_seed
 from offpath_bench.tasks import NO_TASK, Task
 from offpath_bench.training.stored_steps import dataset_of
 from offpath_bench.workers import Report
-
-CHECKPOINT_SECONDS = 60
 
 
 def estimated(folder: RunFolder, policy: Policy, fqe: FQE, seed: int, report: Report) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from offpath_bench.errors import UserError
+from offpath_bench.logs.dataset import step_numbers
 from offpath_bench.logs.rows import BLOCK_VALUES, Rows
 
 # Of the flagged episodes, this share at the longest length suggests a time limit.
@@ -85,12 +86,6 @@ def find_ends(rows: Rows, given_limit: int | None, task_limit: int | None) -> tu
         )
     _check_next_observations(rows, ends)
     return ends, terminated
-
-
-def step_numbers(ends: np.ndarray) -> np.ndarray:
-    """Each row's place in its episode, from 1."""
-    lengths = np.diff(np.flatnonzero(ends), prepend=-1)
-    return np.arange(1, len(ends) + 1) - np.repeat(lengths.cumsum() - lengths, lengths)
 
 
 def leads_on(observations: np.ndarray, following: np.ndarray) -> np.ndarray:

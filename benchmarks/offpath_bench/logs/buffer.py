@@ -4,17 +4,14 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import ValidationError
 from torchrl.data import Composite, TensorDictReplayBuffer, TensorSpec, TensorStorage
 from torchrl.data.replay_buffers import ImmutableDatasetWriter, Sampler
 
 from offpath_bench.envs import space_specs
-from offpath_bench.errors import UserError
-from offpath_bench.logs.reading import Reading
+from offpath_bench.logs.reading import checked_reading
 from offpath_bench.logs.sources import read_logs
 from offpath_bench.logs.summary import summarize
 from offpath_bench.logs.tensors import as_tensordict
-from offpath_bench.problems import describe
 from offpath_bench.tasks import find_task
 
 
@@ -30,10 +27,7 @@ class LoadedLogs:
 def load(
     source: Any, task: str | None, batch_size: int, sampler: Sampler | None, options: dict[str, Any]
 ) -> LoadedLogs:
-    try:
-        reading = Reading(**options)
-    except ValidationError as error:
-        raise UserError(describe(error.errors()[0], Reading)) from None
+    reading = checked_reading(options)
     logs = read_logs(source, reading, find_task(task) if task else None)
     for warning in logs.warnings:
         warnings.warn(warning, stacklevel=3)

@@ -14,6 +14,12 @@ from offpath_bench.spaces import Spaces
 FORMAT_VERSION = 1
 
 
+def step_numbers(ends: np.ndarray) -> np.ndarray:
+    """Each row's place in its episode, from 1."""
+    lengths = np.diff(np.flatnonzero(ends), prepend=-1)
+    return np.arange(1, len(ends) + 1) - np.repeat(lengths.cumsum() - lengths, lengths)
+
+
 @dataclass(frozen=True)
 class Steps:
     """Every stored row. `ends` marks each episode's last, and is set wherever `terminated` is."""
@@ -32,7 +38,7 @@ class Steps:
 
     def returns(self, gamma: float = 1.0) -> np.ndarray:
         starts = self.lengths.cumsum() - self.lengths
-        ages = np.arange(len(self.ends)) - np.repeat(starts, self.lengths)
+        ages = step_numbers(self.ends) - 1
         return np.add.reduceat(self.rewards * np.float64(gamma) ** ages, starts)
 
     @cached_property

@@ -1,13 +1,14 @@
 """What a user may say about a source, beyond what it says itself."""
 
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
 from offpath_bench.algorithms.options import Settings
-from offpath_bench.errors import unknown
+from offpath_bench.errors import UserError, unknown
+from offpath_bench.problems import describe
 
-Role = Literal[
+ROLES = (
     "observation",
     "next_observation",
     "action",
@@ -17,8 +18,7 @@ Role = Literal[
     "done",
     "episode",
     "step",
-]
-ROLES = get_args(Role)
+)
 MAX_CHOICES = 100_000
 # The square of a larger value would soon overflow float32 in a loss.
 MAX_MAGNITUDE = 1e12
@@ -60,3 +60,10 @@ class Reading(Settings):
         if self.discrete_actions and self.action_low:
             raise ValueError("give the number of discrete actions or the actions' bounds, not both")
         return self
+
+
+def checked_reading(options: dict[str, Any]) -> Reading:
+    try:
+        return Reading(**options)
+    except ValidationError as error:
+        raise UserError(describe(error.errors()[0], Reading)) from None

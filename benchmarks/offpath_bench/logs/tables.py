@@ -44,7 +44,7 @@ def read_frame(frame: pd.DataFrame, reading: Reading) -> Rows:
 
 
 def read_parquet(path: Path, reading: Reading) -> Rows:
-    # Unbuffered, Arrow would hold a whole row group.
+    # By default, Arrow would hold a whole row group.
     with pyarrow.parquet.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file:
         names, metadata = file.schema_arrow.names, file.metadata
         roles = find_roles(names, reading.columns)
