@@ -2,8 +2,12 @@
 
 import os
 import re
+from typing import TYPE_CHECKING
 
 from offpath_bench.errors import UserError
+
+if TYPE_CHECKING:
+    import torch
 
 # Each worker holds its own copy of torch and of a dataset.
 MAX_DEFAULT_WORKERS = 8
@@ -37,6 +41,14 @@ def default_workers(devices: list[str]) -> int:
     if devices == ["cpu"]:
         return min(cores(), MAX_DEFAULT_WORKERS)
     return max(min(cores() // 2, WORKERS_PER_GPU * len(devices)), len(devices))
+
+
+def hardware_name(device: "torch.device") -> str:
+    import torch
+
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"{torch.cpu.get_capabilities()['cpu_name']} ({torch.backends.cpu.get_cpu_capability()})"
 
 
 def use_one_thread() -> None:

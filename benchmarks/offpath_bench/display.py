@@ -79,7 +79,7 @@ def show_catalog() -> None:
 def show_start(name: str, runs: list[Run], setup: Setup) -> None:
     show_data_warnings(runs)
     possible = [run for run in runs if not run.skip_reason]
-    finished = sum(RunFolder.of(run, setup.out).is_finished() for run in possible)
+    finished = sum(map(setup.is_finished, possible))
     say(
         f"{name}: {len(possible) - finished} to train on {', '.join(setup.devices)}, "
         f"{finished} finished already, {len(runs) - len(possible)} skipped"
@@ -134,10 +134,22 @@ def show_skips(runs: list[Run]) -> None:
         say(f"skipped {task} {regime} {algorithm}: {reason}")
 
 
-def show_leaderboard(board: "pd.DataFrame") -> None:
+def show_failures(runs: list[Run], out: Path) -> None:
+    for run in runs:
+        say(f"failed {run.label}: see {RunFolder.of(run, out).error_path}")
+
+
+def show_leaderboard(board: "pd.DataFrame", out: Path) -> None:
+    say("")
+    if not board.empty:
+        _show_cells(board)
+    say(f"Leaderboard: {(out / 'leaderboard.csv').resolve()}")
+
+
+def _show_cells(board: "pd.DataFrame") -> None:
     """The columns that tell the rows apart, and the results."""
     names = ["task", "regime", "algorithm"]
-    for column in ("dataset", "updates", "variant"):
+    for column in ("matrix", "dataset", "updates", "variant"):
         if board.groupby(names)[column].nunique().max() > 1:
             names.append(column)
     counts = ["rank", "seeds", *(column for column in ("diverged", "failed") if board[column].any())]

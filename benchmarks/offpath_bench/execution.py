@@ -27,12 +27,15 @@ class Setup:
     devices: Sequence[str]
     workers: int
     checkpoint_seconds: float
+    # The ids of runs whose results are recorded elsewhere.
+    done: frozenset[str] = frozenset()
+
+    def is_finished(self, run: Run) -> bool:
+        return run.id in self.done or RunFolder.of(run, self.out).is_finished()
 
     def unfinished_groups(self, runs: list[Run]) -> list[list[Run]]:
         found = groups([run for run in runs if not run.skip_reason], on_gpu=self.devices[0] != "cpu")
-        return [
-            group for group in found if not all(RunFolder.of(run, self.out).is_finished() for run in group)
-        ]
+        return [group for group in found if not all(map(self.is_finished, group))]
 
 
 def execute(chosen: list[list[Run]], setup: Setup, datasets: Sequence[DatasetRecipe] = ()) -> None:

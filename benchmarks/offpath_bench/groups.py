@@ -1,10 +1,10 @@
-"""Which runs train together, and which belong to a shard. Finished runs and workers play no part in it."""
+"""Which runs train together, and which belong to a part. Finished runs and workers have no bearing on it."""
 
 import re
 from collections import defaultdict
 
 from offpath_bench.costs import run_seconds
-from offpath_bench.errors import UserError
+from offpath_bench.errors import UserError, unknown
 from offpath_bench.plan import Run
 
 TOGETHER_ON_A_GPU = 8
@@ -21,6 +21,19 @@ def groups(runs: list[Run], on_gpu: bool) -> list[list[Run]]:
             size = first.seeds_together or (TOGETHER_ON_A_GPU if on_gpu else 1)
         found += [seeds[start : start + size] for start in range(0, len(seeds), size)]
     return found
+
+
+def only(runs: list[Run], names: list[str]) -> list[Run]:
+    """On each axis that any of the names belongs to, a run must have one of them."""
+    axes = {axis: {getattr(run.cell, axis) for run in runs} for axis in ("task", "regime", "algorithm")}
+    known = sorted(set().union(*axes.values()))
+    for name in names:
+        if name not in known:
+            raise UserError(f"--only: in this matrix, {unknown('task, regime or algorithm', name, known)}")
+    named = [axis for axis, values in axes.items() if values.intersection(names)]
+    if chosen := [run for run in runs if all(getattr(run.cell, axis) in names for axis in named)]:
+        return chosen
+    raise UserError(f"--only: no cell of this matrix matches {', '.join(names)}")
 
 
 def parse_shard(text: str) -> tuple[int, int]:

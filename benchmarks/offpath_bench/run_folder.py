@@ -38,8 +38,10 @@ class Result:
     seconds: float | None = None
     seconds_by_phase: dict[str, float] | None = None
     device: str | None = None
+    hardware: str | None = None
     engine: str | None = None
     seeds_together: int | None = None
+    dataset_steps: int | None = None
     data_return: float | None = None
     data_sha256: str | None = None
     version: str | None = None
@@ -52,6 +54,15 @@ class RunFolder:
     @classmethod
     def of(cls, run: Run, out: Path) -> Self:
         return cls(out if run.alone else out / "runs" / f"{slug(run.label)}_{run.id}")
+
+    @classmethod
+    def all_in(cls, out: Path) -> dict[str, Self]:
+        """By their runs' ids."""
+        return {path.name.rpartition("_")[2]: cls(path) for path in out.glob("runs/*")}
+
+    @property
+    def settings_path(self) -> Path:
+        return self.path / "settings.json"
 
     @property
     def policy_path(self) -> Path:
@@ -77,22 +88,27 @@ class RunFolder:
         labels = {"run_id": run.id, "matrix": run.matrix, "variant": run.variant, "seed": run.seed}
         spaces = run.task.spaces and asdict(run.task.spaces)
         write_json(
-            self.path / "settings.json",
+            self.settings_path,
             {**labels, **asdict(run.cell), "spaces": spaces, "versions": versions()},
             FORMAT_VERSION,
         )
 
     def settings(self) -> dict[str, Any]:
-        return read_json(self.path / "settings.json", FORMAT_VERSION)
+        return read_json(self.settings_path, FORMAT_VERSION)
 
-    def stored_run(self) -> Run:
+    def stored_run(self, failed_too: bool = False) -> Run:
         """The finished run that it holds."""
-        if not self.is_finished():
+        if not (self.result() if failed_too else self.is_finished()):
             raise UserError(
                 f"{self.path} is not the folder of a finished run: the --out of `offpath train`, "
                 "or a folder under runs/ in that of `offpath run`"
             )
-        settings = self.settings()
+        try:
+            return self._run(self.settings())
+        except (KeyError, TypeError) as error:
+            raise UserError(f"{self.settings_path} is damaged ({error!r})") from error
+
+    def _run(self, settings: dict[str, Any]) -> Run:
         cell = {each.name: settings[each.name] for each in fields(Cell)}
         if cell["regime"] == LOGS:
             spaces = Spaces.from_json(cell["dataset"]["spaces"])
@@ -118,6 +134,19 @@ class RunFolder:
             writer = csv.DictWriter(file, columns, lineterminator="\n")
             writer.writeheader()
             writer.writerows(points)
+
+    def curve(self, name: str = "curve.csv") -> list[dict[str, float]]:
+        """Each point has the figures that were measured."""
+        path = self.path / name
+        if not path.exists():
+            return []
+        try:
+            with path.open(newline="", encoding="utf-8-sig") as file:
+                return [
+                    {key: float(text) for key, text in row.items() if text} for row in csv.DictReader(file)
+                ]
+        except (ValueError, TypeError, csv.Error) as error:
+            raise UserError(f"{path} is damaged ({error}); delete it to go on without this curve") from error
 
     def finish(self, result: Result) -> None:
         """The last file to be written: a run without it is run again."""

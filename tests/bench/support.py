@@ -11,7 +11,9 @@ from offpath_bench.algorithms.registry import ALGORITHMS
 from offpath_bench.datasets.make import ensure_dataset
 from offpath_bench.matrix import Matrix
 from offpath_bench.plan import plan_runs
-from offpath_bench.run_folder import RunFolder
+from offpath_bench.results.collect import collect_runs, plan_table
+from offpath_bench.results.folder import write_results
+from offpath_bench.run_folder import Result, RunFolder
 from offpath_bench.training.run import train
 from offpath_bench.training.team import Team
 
@@ -116,3 +118,18 @@ def stored_numbers(out):
         )
         for name, curve in curves.items()
     }
+
+
+def record(run, out, curve=(), **outcome):
+    """A made-up result in the run's folder."""
+    folder = RunFolder.of(run, out)
+    folder.start(run)
+    folder.write_curve(list(curve))
+    folder.finish(Result(**{"status": "ok", "final_return": run.seed / 7} | outcome))
+    return folder
+
+
+def published(runs, out, whole=None):
+    """`out` as `offpath run` leaves it, where `runs` are a part of the `whole` matrix."""
+    write_results(collect_runs(runs, out, plan_table(whole or runs)), out)
+    return out

@@ -33,7 +33,7 @@ def test_a_matrix_runs_alike_on_any_number_of_workers_and_is_not_run_twice(offpa
     runs, board = pd.read_csv(out / "runs.csv"), pd.read_csv(out / "leaderboard.csv")
     assert set(RUN_COLUMNS.split()) <= set(runs) and set(BOARD_COLUMNS.split()) <= set(board)
     assert runs["status"].tolist() == ["ok"] * 6 + ["skipped"] * 2
-    assert board.select_dtypes("number").columns.tolist() == board.columns.tolist()[6:]
+    assert board.select_dtypes("number").columns.tolist() == board.columns[6:].drop("cell_id").tolist()
     assert (
         str(out / "leaderboard.csv") in first.stdout
         and "[bold]../mine" in first.stdout
@@ -117,6 +117,9 @@ def test_one_command_owns_a_folder_and_ctrl_c_leaves_no_process(start, offpath, 
         (["run", "quick", "--shard", "0/2"], "I from 1 to N"),
         (["run", "quick", "--gpus", "1"], "--gpus needs --slurm"),
         (["report", "absent"], "No such file or directory: 'absent'"),
+        (["run", "quick", "--only", "hopper"], "the nearest is 'Hopper-v5'"),
+        (["run", "quick", "--only", "Copy", "--only", "bcq"], "no cell of this matrix matches Copy, bcq"),
+        (["run", "quick", "--device", "cpu", "--done", "."], "neither a run's folder nor"),
         (["run", "bad.toml"], "unknown algorithm 'bqc'"),
         (["plan", "quik"], "the nearest is 'quick'"),
         (["expert", "CartPole-v1"], "its actions are discrete"),

@@ -34,12 +34,12 @@ def test_a_bundled_expert_scores_what_its_record_says_on_new_episodes(name, leas
 
 def test_a_trained_expert_learns_opens_the_regimes_and_is_checked():
     task, files = find_task(AIM), ExpertFiles(user_folder(), AIM)
-    assert find_references(task) is None
+    assert find_references(task.name) is None
     record = train_expert(task, TINY, [0, 1], files, lambda line: None)
     returns = record["selection"]["best_return_by_seed"]
     assert returns[record["selection"]["seed"]] == max(returns.values())
     # Always aiming at the middle gives -0.6.
-    assert find_references(task).random < -2 and find_references(task).expert > -0.3
+    assert find_references(task.name).random < -2 and find_references(task.name).expert > -0.3
     assert planned(grid("bc", AIM, "imitation"))[0].cell.dataset.expert_sha256 == record["weights_sha256"]
     files.weights_path.write_bytes(files.weights_path.read_bytes() + b" ")
     with pytest.raises(UserError, match="checksum"):

@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 
 from offpath_bench.datasets.store import is_intact
-from offpath_bench.publish import publish_runs
 from offpath_bench.training.run import train
 from tests.bench.support import (
     AIM,
@@ -20,6 +19,7 @@ from tests.bench.support import (
     grid,
     planned,
     prepared,
+    published,
     quiet,
     stored_numbers,
     trained,
@@ -91,7 +91,7 @@ def test_two_shards_mend_one_dataset_between_them_and_merge_into_the_whole(start
     prepared(grid("bc", AIM, "random"), 0)
     for group in (runs[:2], runs[2:4]):
         train(group, tmp_path / "whole", CPU, quiet, NEVER)
-    publish_runs(runs, tmp_path / "whole")
+    published(runs, tmp_path / "whole")
     dataset = runs[0].cell.dataset.folder
     with (dataset / "data" / "main_data.hdf5").open("r+b") as file:
         file.seek(5000)

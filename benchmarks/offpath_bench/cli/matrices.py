@@ -14,6 +14,7 @@ from offpath_bench.execution import CHECKPOINT_SECONDS, Setup, execute
 from offpath_bench.files import slug
 from offpath_bench.matrix import load_matrix
 from offpath_bench.plan import plan_runs
+from offpath_bench.report import PAGE_NAME
 
 MatrixName = Annotated[str, typer.Argument(metavar="MATRIX", help="A bundled matrix's name, or a TOML file.")]
 
@@ -27,6 +28,14 @@ def run(
     ] = None,
     checkpoint_seconds: CheckpointSeconds = CHECKPOINT_SECONDS,
     shard: Annotated[str | None, typer.Option(metavar="I/N", help="Run part I of N, counted from 1.")] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Train just this task, regime or algorithm. May be repeated."),
+    ] = None,
+    done: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="DIR", help="Leave out the runs that have a result there. May be repeated."),
+    ] = None,
     on_slurm: Annotated[bool, typer.Option("--slurm", help="Submit job arrays, and return.")] = False,
     partition: Annotated[str | None, typer.Option(help="With --slurm: the partition.")] = None,
     minutes: Annotated[
@@ -42,7 +51,8 @@ def run(
     if on_slurm and (workers or device != "auto"):
         raise UserError("with --slurm, --gpus takes the place of --device and --workers")
     loaded = load_matrix(matrix)
-    runs, name = plan_runs(loaded), slug(loaded.name)
+    planned = plan_runs(loaded)
+    runs, name, named = planned, slug(loaded.name), {run.id for run in groups.only(planned, only or [])}
     if shard is not None:
         number, count = groups.parse_shard(shard)
         runs, name = groups.shard(runs, number, count), f"{name}-{number}-of-{count}"
@@ -52,17 +62,36 @@ def run(
     else:
         devices = resolve_devices(device)
     out = out or Path("results", name)
-    setup = Setup(out.resolve(), devices, workers or default_workers(devices), checkpoint_seconds)
+    if (out / PAGE_NAME).exists():
+        raise UserError(f"{out} holds a report; to go on from it, pass --done {out} and another --out")
+    workers = workers or default_workers(devices)
+    setup = Setup(out.resolve(), devices, workers, checkpoint_seconds, _finished_ids(done))
+    chosen = [run for run in runs if run.id in named]
     with owning(out):
-        from offpath_bench.publish import publish_runs
+        from offpath_bench.results.collect import collect_runs, plan_table
+        from offpath_bench.results.folder import write_plan, write_results
 
-        display.show_start(loaded.name, runs, setup)
-        if not on_slurm and (missing := setup.unfinished_groups(runs)):
+        write_plan(whole_plan := plan_table(planned), out)
+        display.show_start(loaded.name, chosen, setup)
+        if not on_slurm and (missing := setup.unfinished_groups(chosen)):
             execute(missing, setup)
-        failed = publish_runs(runs, out)
+        results = collect_runs(runs, out, whole_plan)
+        failed_ids = set(results.runs["run_id"][results.runs["status"] == "failed"]) - setup.done
+        failed = [run for run in chosen if run.id in failed_ids]
+        display.show_skips(chosen)
+        display.show_failures(failed, out)
+        display.show_leaderboard(write_results(results, out), out)
         if on_slurm:
-            display.show_submission(slurm.submit(runs, setup, slurm.Resources(**asked)))
+            display.show_submission(slurm.submit(chosen, setup, slurm.Resources(**asked)))
     raise typer.Exit(1 if failed else 0)
+
+
+def _finished_ids(sources: list[Path] | None) -> frozenset[str]:
+    if not sources:
+        return frozenset()
+    from offpath_bench.results.merge import merge
+
+    return frozenset(merge(sources).scored["run_id"])
 
 
 def plan(matrix: MatrixName) -> None:
@@ -72,14 +101,20 @@ def plan(matrix: MatrixName) -> None:
 
 def report(
     sources: Annotated[
-        list[Path], typer.Argument(metavar="DIR...", help="Output folders or runs.csv files.")
+        list[Path], typer.Argument(metavar="DIR...", help="Output folders, run folders or runs.csv files.")
     ],
-    out: Annotated[Path, typer.Option(help="The output folder.")] = Path("results", "report"),
+    out: Annotated[Path | None, typer.Option(help="The output folder. [default: results/report]")] = None,
 ) -> None:
-    """Merge the results of several commands, such as a matrix's shards, into one pair of CSVs."""
-    from offpath_bench.merge import merge_runs
-    from offpath_bench.publish import publish
+    """Merge results, and write their CSVs, statistics, figures and one HTML page."""
+    from offpath_bench.report.coverage import caveats
+    from offpath_bench.report.write import write_report
+    from offpath_bench.results.folder import require_nothing_lost
+    from offpath_bench.results.merge import merge
 
-    table = merge_runs(sources)
+    results = merge(sources)
+    if out:
+        require_nothing_lost(results, out)
+    out = out or Path("results", "report")
     with owning(out):
-        publish(table, out)
+        display.show_leaderboard(write_report(results, out), out)
+    display.say("\n".join([f"Report: {(out / PAGE_NAME).resolve()}", *caveats(results)]))

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from offpath_bench.files import cache_folder, read_json, slug
-from offpath_bench.tasks import References, Task
+from offpath_bench.tasks import BUILT_IN_TASKS, References
 
 FORMAT_VERSION = 1
 BUNDLED = Path(__file__).parent / "bundled"
@@ -50,7 +50,8 @@ def find_expert(task: str) -> ExpertFiles | None:
     return next((files for files in candidates if files.record_path.exists()), None)
 
 
-def find_references(task: Task) -> References | None:
-    if task.references or not (expert := find_expert(task.name)):
-        return task.references
-    return expert.references()
+def find_references(task: str) -> References | None:
+    if task in BUILT_IN_TASKS:
+        return BUILT_IN_TASKS[task].references
+    expert = find_expert(task)
+    return expert.references() if expert else None

@@ -10,7 +10,7 @@ import torch
 
 from offpath_bench import display
 from offpath_bench.costs import Line, Speeds, size
-from offpath_bench.results import write_csv
+from offpath_bench.results.csv_files import write_csv
 from offpath_bench.speed.contests import (
     BASELINE,
     DATASET_STEPS,

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from filelock import FileLock
 
+from offpath_bench.devices import hardware_name
 from offpath_bench.episodes import greedy_returns
 from offpath_bench.files import digest
 from offpath_bench.judging.estimate import estimate_value
@@ -89,8 +90,10 @@ def _finish(team: Team, learner: Learner, folder: RunFolder, poll: Callable[[], 
         seconds=round(sum(shares.values()), 1),
         seconds_by_phase={phase: round(share, 1) for phase, share in shares.items()},
         device=str(team.device),
+        hardware=hardware_name(team.device),
         engine=team.stepper.engine,
         seeds_together=len(team.learners),
+        dataset_steps=len(team.data.steps) if team.data else None,
         data_return=record.get("mean_return"),
         data_sha256=record.get("sha256"),
         version=version("offpath"),

@@ -3,21 +3,26 @@
 import pandas as pd
 import pytest
 
-from offpath_bench import results
 from offpath_bench.errors import UserError
-from offpath_bench.groups import groups, shard
-from offpath_bench.merge import merge_runs
-from offpath_bench.publish import publish, publish_runs
-from offpath_bench.run_folder import Result, RunFolder
-from tests.bench.support import grid, planned
+from offpath_bench.groups import groups, only, shard
+from offpath_bench.results.collect import plan_table
+from offpath_bench.results.folder import require_nothing_lost, write_plan, write_results
+from offpath_bench.results.merge import merge
+from offpath_bench.results.tables import RUN_COLUMNS
+from tests.bench.support import grid, planned, published, record
+
+POINT = {"updates": 20, "iterations": 20, "env_steps": 0, "return_mean": 1.0}
+
+
+def merge_runs(sources):
+    return merge(sources).runs
 
 
 def folder_with(out, runs, **outcome):
     for run in runs:
         if not run.skip_reason:
-            RunFolder.of(run, out).finish(Result(**{"status": "ok", "final_return": run.seed / 7} | outcome))
-    publish_runs(runs, out)
-    return out
+            record(run, out, [POINT], **outcome)
+    return published(runs, out)
 
 
 def one_run():
@@ -29,11 +34,11 @@ def test_shards_merge_into_the_bytes_of_the_whole_even_if_some_are_empty(tmp_pat
     runs = planned(grid("bc bcq", "Pendulum-v1", "random online"), name=name, seeds=[2**63 - 1, 5, 30])
     parts = [shard(runs, number, 9) for number in range(1, 10)]
     assert sorted(run.id for part in parts for run in part) == sorted(run.id for run in runs) and [] in parts
-    merged = merge_runs([folder_with(tmp_path / str(number), part) for number, part in enumerate(parts)])
-    assert set(merged["matrix"]) == {name}
-    publish(merged, tmp_path / "merged")
+    merged = merge([folder_with(tmp_path / str(number), part) for number, part in enumerate(parts)])
+    assert set(merged.runs["matrix"]) == {name}
+    write_results(merged, tmp_path / "merged")
     folder_with(tmp_path / "whole", runs)
-    for table in ("runs.csv", "leaderboard.csv"):
+    for table in ("runs.csv", "leaderboard.csv", "curves.csv", "plan.csv"):
         assert (tmp_path / "merged" / table).read_bytes() == (tmp_path / "whole" / table).read_bytes()
 
 
@@ -48,10 +53,44 @@ def test_a_shard_never_changes_which_seeds_train_together(on_gpu, together):
     assert set.union(*(members(shard(runs, number, 4)) for number in range(1, 5))) == members(runs)
 
 
+def test_names_on_one_axis_are_alternatives_and_on_two_must_both_fit():
+    runs = planned(grid("pcl a2c dqn", "Copy Reverse", "online"))
+    chosen = [(run.cell.task, run.cell.algorithm) for run in only(runs, ["pcl", "Reverse", "dqn"])]
+    assert chosen == [("Reverse", "pcl"), ("Reverse", "dqn")] and only(runs, []) == runs
+
+
+def test_a_stopped_commands_folder_gives_its_finished_runs_and_none_of_an_older_matrix(tmp_path):
+    runs = planned(grid("bc", "Pendulum-v1", "random"), seeds=[7, 14, 21])
+    write_plan(plan_table(runs), tmp_path)
+    folders = [
+        record(run, tmp_path, [POINT]).path for run in (*runs[:2], *planned(grid("pcl", "Copy", "online")))
+    ]
+    for sources in ([tmp_path], folders[:2], [tmp_path, folders[0]]):
+        results = merge(sources)
+        assert results.runs["final_return"].tolist() == [1, 2] and len(results.curves) == 2
+    assert merge([tmp_path]).plan["seed"].tolist() == [7, 14, 21]
+
+
+def test_a_growing_dataset_brings_its_agents_return_at_the_steps_revealed(tmp_path):
+    runs = planned(grid("bc", "Pendulum-v1", "concurrent"))
+    behaviour = [{"env_steps": 100, "return_mean": -8.0}, {"env_steps": 200, "return_mean": -4.0}]
+    record(runs[0], tmp_path, [POINT | {"data_steps": 175}]).write_curve(behaviour, "behaviour.csv")
+    assert merge([published(runs, tmp_path)]).curves["behaviour_return"].tolist() == [-5]
+
+
+def test_a_report_never_writes_over_results_that_its_sources_lack(tmp_path):
+    kept = folder_with(tmp_path / "kept", one_run())
+    new = folder_with(tmp_path / "new", planned(grid("pcl", "Copy", "online")))
+    require_nothing_lost(merge([kept, new]), kept)
+    with pytest.raises(UserError, match=r"1 result.* that the sources lack"):
+        require_nothing_lost(merge([new]), kept)
+
+
 def test_a_result_takes_a_failures_place_and_two_results_clash(tmp_path):
     failed = folder_with(tmp_path / "failed", one_run(), status="failed", final_return=None)
     first, again = (folder_with(tmp_path / f"same{time}", one_run(), seconds=time) for time in (1.0, 2.0))
-    assert merge_runs([failed, first, again])[["status", "seconds"]].values.tolist() == [["ok", 1.0]]
+    for sources in ([failed, first, again], [again, first / "runs.csv", failed]):
+        assert merge_runs(sources)[["status", "seconds"]].values.tolist() == [["ok", 1.0]]
     with pytest.raises(UserError, match=r"1\.0 \(ok\) in .*same1.*, and 3\.0 \(ok\) in .*other"):
         merge_runs([first, folder_with(tmp_path / "other", one_run(), final_return=3.0)])
 
@@ -76,6 +115,6 @@ def test_an_altered_table_is_refused_with_the_cause(tmp_path, change, message):
 
 def test_a_table_with_a_byte_order_mark_crlf_and_empty_rows_is_read_alike(tmp_path):
     clean = (folder_with(tmp_path, one_run()) / "runs.csv").read_text()
-    empty_row = "," * len(results.RUN_COLUMNS) + "\n"
+    empty_row = "," * len(RUN_COLUMNS) + "\n"
     (tmp_path / "saved.csv").write_text(clean + empty_row, "utf-8-sig", newline="\r\n")
     pd.testing.assert_frame_equal(merge_runs([tmp_path / "saved.csv"]), merge_runs([tmp_path]))

@@ -1,0 +1,3 @@
+"""From merged results to statistics, figures and a page."""
+
+PAGE_NAME = "report.html"

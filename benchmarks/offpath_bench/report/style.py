@@ -1,0 +1,96 @@
+"""One look for every figure."""
+
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from textwrap import fill
+from typing import Any, NamedTuple
+
+from matplotlib import style
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+
+class Look(NamedTuple):
+    color: str
+    marker: str
+
+
+# The nine that share the fixed batches have Paul Tol's muted scheme, and the others Okabe and Ito's colours.
+# Both are made for the colour-blind, and the markers tell the algorithms apart without colour.
+LOOKS = {
+    "bcq": Look("#332288", "o"),
+    "ddpg": Look("#CC6677", "v"),
+    "dqn": Look("#999933", "X"),
+    "bc": Look("#88CCEE", "s"),
+    "vae_bc": Look("#44AA99", "D"),
+    "td3_bc": Look("#117733", "^"),
+    "iql": Look("#DDCC77", "P"),
+    "pcl": Look("#882255", "*"),
+    "anchored_pcl": Look("#AA4499", "p"),
+    "unified_pcl": Look("#0072B2", "h"),
+    "a2c": Look("#56B4E9", "<"),
+    "trust_pcl": Look("#D55E00", ">"),
+    "discrete_bcq": Look("#E69F00", "d"),
+}
+USERS_COLORS, USERS_MARKERS = ("#000000", "#555555", "#888888"), "1234+x"
+DATA_LINE: dict[str, Any] = {"color": "black", "linestyle": (0, (5, 3)), "linewidth": 1}
+SETTINGS = {
+    # A user's names are text, whatever dollar signs they hold.
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#EBEBEB",
+    "legend.frameon": False,
+    "lines.linewidth": 1.4,
+    "lines.markersize": 4.5,
+    "savefig.dpi": 130,
+}
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    caption: str
+    png: bytes
+
+    @classmethod
+    def of(cls, figure: Figure, name: str, caption: str) -> "Picture":
+        content = io.BytesIO()
+        figure.savefig(content, format="png", metadata={"Software": None})
+        return cls(name, caption, content.getvalue())
+
+
+@contextmanager
+def report_style() -> Iterator[None]:
+    """In place of the user's own, so that the same results give the same bytes."""
+    with style.context(["default", SETTINGS]):
+        yield
+
+
+def look(algorithm: str) -> dict[str, Any]:
+    """A user's algorithm gets a grey and a marker from its name."""
+    color, marker = divmod(zlib.crc32(algorithm.encode()), len(USERS_MARKERS))
+    return LOOKS.get(
+        algorithm, Look(USERS_COLORS[color % len(USERS_COLORS)], USERS_MARKERS[marker])
+    )._asdict()
+
+
+def wrapped(text: str, width: int) -> str:
+    return fill(text, width, max_lines=3, placeholder=" …")
+
+
+def add_legend(figure: Figure, lines: dict[str, dict[str, Any]]) -> None:
+    """Below the panels, from each label's line style. The figure grows to hold it."""
+    labels = [wrapped(label, 60) for label in lines]
+    width, height = figure.get_size_inches()
+    columns = max(int(width / (0.75 + 0.075 * min(max(map(len, labels), default=1), 60))), 1)
+    figure.set_size_inches(width, height + 0.25 * -(-sum(each.count("\n") + 1 for each in labels) // columns))
+    handles = [Line2D([], [], **each) for each in lines.values()]
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, handlelength=2.6)

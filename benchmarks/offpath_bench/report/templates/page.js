@@ -1,0 +1,38 @@
+for (const listing of document.querySelectorAll(".listing")) {
+  const body = listing.querySelector("tbody");
+  const rows = [...body.rows];
+  const headings = [...listing.querySelectorAll("th")];
+
+  const filter = () => {
+    const words = listing.querySelector("input").value.toLowerCase().split(/\s+/);
+    const chosen = [...listing.querySelectorAll("select")].filter((select) => select.value);
+    for (const row of rows) {
+      const texts = [...row.cells].map((cell) => cell.textContent);
+      const line = texts.join(" ").toLowerCase();
+      row.hidden = !(
+        words.every((word) => line.includes(word)) &&
+        chosen.every((select) => texts[select.dataset.column] === select.value)
+      );
+    }
+    listing.querySelector("output").value = `${rows.filter((row) => !row.hidden).length} of ${rows.length} rows`;
+  };
+
+  const sort = (heading) => {
+    const sign = heading.ariaSort === "ascending" ? -1 : 1;
+    headings.forEach((each) => each.removeAttribute("aria-sort"));
+    heading.ariaSort = sign > 0 ? "ascending" : "descending";
+    const number = (cell) => Number(cell.dataset.number.replace("inf", "Infinity"));
+    rows.sort((...pair) => {
+      const [a, b] = pair.map((row) => row.cells[heading.cellIndex]);
+      // Empty cells come last in either direction.
+      if (!a.textContent || !b.textContent) return !a.textContent - !b.textContent;
+      return sign * (a.dataset.number ? number(a) - number(b) : a.textContent.localeCompare(b.textContent));
+    });
+    body.append(...rows);
+  };
+
+  for (const event of ["input", "change"]) listing.addEventListener(event, filter);
+  headings.forEach((heading) => heading.addEventListener("click", () => sort(heading)));
+  // After a reload, a browser fills the controls in again by now.
+  window.addEventListener("pageshow", filter);
+}

@@ -1,0 +1,51 @@
+"""The files of a report."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+import pandas as pd
+
+from offpath_bench.files import digest, replacing, slug
+from offpath_bench.report import PAGE_NAME
+from offpath_bench.report.aggregates import aggregates
+from offpath_bench.report.coverage import caveats, missing_runs
+from offpath_bench.report.curves import learning_curves
+from offpath_bench.report.entrants import entries
+from offpath_bench.report.intervals import aggregate_intervals
+from offpath_bench.report.page import page
+from offpath_bench.report.style import Picture, report_style
+from offpath_bench.results.csv_files import write_csv
+from offpath_bench.results.folder import write_results
+from offpath_bench.results.tables import Results
+
+
+def write_report(results: Results, out: Path) -> pd.DataFrame:
+    """Returns the leaderboard."""
+    board, runs = write_results(results, out), entries(results)
+    means, pairs = aggregates(runs)
+    tables = {"aggregates": means, "pairs": pairs, "missing": missing_runs(results)}
+    for name, table in tables.items():
+        write_csv(table, out / f"{name}.csv")
+    with report_style():
+        pictures = list(_pictures(runs, results.curves, means))
+    for picture in pictures:
+        _write(picture.png, out / "figures" / f"{picture.name}.png")
+    text = page(tables | {"leaderboard": board, "runs": results.runs}, pictures, caveats(results))
+    _write(text.encode(), out / PAGE_NAME)
+    return board
+
+
+def _pictures(runs: pd.DataFrame, curves: pd.DataFrame, means: pd.DataFrame) -> Iterator[Picture]:
+    for matrix in runs["matrix"].unique():
+        # Two names may have one slug, or differ in their case alone.
+        prefix = matrix if slug(matrix).lower() == matrix else f"{slug(matrix)}-{digest(matrix)[:6]}"
+        own_means, own_runs = (each[each["matrix"] == matrix] for each in (means, runs))
+        for each in chain(aggregate_intervals(own_means), learning_curves(own_runs, curves)):
+            yield replace(each, name=f"{prefix}-{each.name}", caption=f"{matrix}: {each.caption}")
+
+
+def _write(content: bytes, path: Path) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)

@@ -1,0 +1,104 @@
+"""How a comparison of runs becomes a verdict."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from offpath_bench.report.curves import over_seeds
+from offpath_bench.report.entrants import entries
+from offpath_bench.results.statistics import Estimate, t_quantile
+from offpath_bench.results.tables import SCORED, Results
+
+HOLDS, FAILS, UNDECIDED, PENDING = "holds", "does not hold", "undecided at this budget", "not run yet"
+# A lead must pass this, so that two policies which have learned nothing decide no claim.
+LEAST_LEAD = 1.0
+# To match a rival is to come within this share of its score.
+MATCH_SHARE = 0.1
+# In percent. The worst of the BCQ paper's twelve cells has 17.
+NEAR = 25.0
+DATA = "algorithm == 'data'"
+
+# From the estimate, and the rival's own level.
+Rule = Callable[[Estimate, float], str]
+
+
+def above(found: Estimate, rival: float) -> str:
+    return _verdict(found.low > LEAST_LEAD, found.high < -LEAST_LEAD)
+
+
+def below(found: Estimate, rival: float) -> str:
+    return _verdict(found.high < -LEAST_LEAD, found.low > LEAST_LEAD)
+
+
+def matches(found: Estimate, rival: float) -> str:
+    allowed = -max(MATCH_SHARE * rival, LEAST_LEAD)
+    return _verdict(
+        (found.low > allowed and rival > LEAST_LEAD) or found.low > LEAST_LEAD, found.high < allowed
+    )
+
+
+def near(found: Estimate, rival: float) -> str:
+    return _verdict(found.low > -NEAR and found.high < NEAR, found.low > NEAR or found.high < -NEAR)
+
+
+@dataclass(frozen=True)
+class Check:
+    """The mean over the cells in `scope` of a `measure` of ours, less theirs. These three are queries."""
+
+    label: str
+    scope: str
+    ours: str
+    rule: Rule
+    theirs: str | None = None
+    measure: str = "score"
+
+    def judge(self, runs: pd.DataFrame) -> tuple[str, Estimate | None]:
+        sides = [runs.query(self.scope).query(side) for side in (self.ours, self.theirs) if side]
+        if any(side.empty for side in sides):
+            raise ValueError(f"the matrix has no runs for {self}")
+        if not all(side["status"].isin(SCORED).all() for side in sides):
+            return PENDING, None
+        cells = [
+            [values.to_numpy(float) for _, values in side.groupby("contest")[self.measure]] for side in sides
+        ]
+        found = difference(*cells)
+        return self.rule(found, float(np.mean([each.mean() for each in cells[-1]]))), found
+
+
+def overall(verdicts: list[str]) -> str:
+    """A claim holds if each of its checks does."""
+    return next((each for each in (PENDING, FAILS, UNDECIDED) if each in verdicts), HOLDS)
+
+
+def difference(ours: list[np.ndarray], theirs: list[np.ndarray] | None = None) -> Estimate:
+    """Of the means over cells, with Welch and Satterthwaite's interval: a bootstrap's is too narrow."""
+    weighted = [each / len(ours) for each in ours] + [-each / len(theirs or []) for each in theirs or []]
+    value = float(sum(each.mean() for each in weighted))
+    variances = np.array([each.var(ddof=1) / len(each) for each in weighted])
+    if not variances.any():
+        return Estimate(value, value, value)
+    freedom = variances.sum() ** 2 / (variances**2 / [len(each) - 1 for each in weighted]).sum()
+    half = float(t_quantile(freedom)) * math.sqrt(variances.sum())
+    return Estimate(value, value - half, value + half)
+
+
+def measured(results: Results) -> pd.DataFrame:
+    """Every wanted run with its `area` and its `excess`, and the data as an algorithm of its own."""
+    runs = entries(results)
+    estimate, truth = runs["value_estimate"], runs["true_value"]
+    # Bounded, so that one estimate which runs away does not swamp the interval.
+    runs["excess"] = 100 * (estimate - truth) / np.maximum(estimate.abs(), truth.abs())
+    points = results.curves.merge(runs[["run_id", "task", "cell_id"]])
+    shortest = points.groupby(["task", "cell_id"])["iterations"].max().groupby("task").min()
+    points = points[points["iterations"] <= points["task"].map(shortest)]
+    areas = [over_seeds(own, "score").mean() for _, own in points.groupby("cell_id")]
+    runs["area"] = runs["run_id"].map(pd.concat(areas)) if areas else np.nan
+    data = runs[runs["algorithm"] == "bc"].assign(algorithm="data", score=lambda rows: rows["data_score"])
+    return pd.concat([runs, data], ignore_index=True)
+
+
+def _verdict(holds: bool, fails: bool) -> str:
+    return HOLDS if holds else FAILS if fails else UNDECIDED

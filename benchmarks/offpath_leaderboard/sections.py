@@ -1,0 +1,100 @@
+"""The generated parts of the READMEs, as Markdown."""
+
+import re
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from offpath_bench.algorithms.registry import ALGORITHMS
+from offpath_bench.regimes import REGIMES
+from offpath_bench.report.coverage import caveats
+from offpath_bench.results.leaderboard import leaderboard
+from offpath_bench.results.statistics import Estimate
+from offpath_bench.results.tables import Results
+from offpath_bench.tasks import BUILT_IN_TASKS
+from offpath_leaderboard.checks import FAILS, HOLDS, PENDING, UNDECIDED, measured, overall
+from offpath_leaderboard.claims import CLAIMS
+
+MARKS = {HOLDS: "✓", FAILS: "✗", UNDECIDED: "?"}
+
+
+def filled(text: str, results: Results) -> str:
+    """`text` with each `<!-- begin NAME -->` followed by that section, up to the next `<!-- end -->`."""
+    return re.sub(
+        r"(<!-- begin (\w+) -->\n).*?(<!-- end -->)",
+        lambda found: f"{found[1]}\n{SECTIONS[found[2]](results)}\n\n{found[3]}",
+        text,
+        flags=re.DOTALL,
+    )
+
+
+def _status(results: Results) -> str:
+    runs = results.scored
+    hours = (runs.groupby("hardware")["seconds"].sum() / 3600).items()
+    spent = " and ".join(f"{time:.1f} hours of one core on {name}" for name, time in hours)
+    diverged = (runs["status"] == "diverged").sum()
+    return "\n\n".join(
+        [
+            *(f"**{each}**" for each in caveats(results)),
+            f"{len(runs)} runs, of which {diverged} diverged, took {spent}.",
+        ]
+    )
+
+
+def _claims(results: Results) -> str:
+    runs, rows = measured(results), []
+    for claim in CLAIMS:
+        judged = [(check.label, *check.judge(runs)) for check in claim.checks]
+        figures = [
+            f"{MARKS[verdict]} `{label}` {_signed(found)}" for label, verdict, found in judged if found
+        ]
+        verdict = overall([verdict for _, verdict, _ in judged])
+        ours = "<br>".join([f"{claim.figure}:", *figures]) if figures else ""
+        rows.append([claim.statement, verdict if verdict == PENDING else f"**{verdict}**", ours, claim.paper])
+    return _table(["Claim", "Verdict", "Ours", "The paper's"], rows)
+
+
+def _returns(query: str, results: Results) -> str:
+    """A row for each contest that has begun."""
+    wanted, board = results.wanted.query(query), leaderboard(results.runs).query(query)
+    algorithms = [name for name in ALGORITHMS if name in set(wanted["algorithm"])]
+    offline, rows = wanted["dataset"].notna().any(), []
+    for regime in REGIMES:
+        for task in dict.fromkeys([*BUILT_IN_TASKS, *sorted(set(board["task"]))]):
+            cells = board[(board["task"] == task) & (board["regime"] == regime)].set_index("algorithm")
+            if not cells.empty:
+                data = [f"{cells['data_return'].mean():,.0f}"] if offline else []
+                figures = [
+                    _cell(cells.loc[name], int(not offline)) if name in cells.index else ""
+                    for name in algorithms
+                ]
+                rows.append([task, f"`{regime}`", *data, *figures])
+    headings = ["Task", "Regime", *(["Data"] if offline else []), *(f"`{name}`" for name in algorithms)]
+    return _table(headings, rows) if rows else "Not run yet."
+
+
+def _cell(cell: Any, decimals: int) -> str:
+    text = f"{cell['return_mean']:z,.{decimals}f} ± {cell['return_std']:,.{decimals}f}" + "†" * bool(
+        cell["diverged"]
+    )
+    return f"**{text}**" if pd.notna(cell["rank"]) and cell["rank"] == 1 else text
+
+
+def _signed(found: Estimate) -> str:
+    return f"{found.value:+z.1f} ({found.low:z.1f} to {found.high:z.1f})"
+
+
+def _table(headings: list[str], rows: Iterable[list[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *rows)]
+    return re.sub(r"(?<=[ (*])-(?=\d)", "−", "\n".join(lines))
+
+
+SECTIONS: dict[str, Callable[[Results], str]] = {
+    "status": _status,
+    "claims": _claims,
+    "offline": partial(_returns, "dataset.notna()"),
+    "online": partial(_returns, "dataset.isna()"),
+    "headline": partial(_returns, "regime == 'imperfect' and algorithm != ['dqn', 'vae_bc']"),
+}
