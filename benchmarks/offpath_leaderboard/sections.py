@@ -7,7 +7,6 @@ from typing import Any
 
 import pandas as pd
 
-from offpath_bench.algorithms.registry import ALGORITHMS
 from offpath_bench.regimes import REGIMES
 from offpath_bench.report.coverage import caveats
 from offpath_bench.results.leaderboard import leaderboard
@@ -17,6 +16,7 @@ from offpath_bench.tasks import BUILT_IN_TASKS
 from offpath_leaderboard.checks import FAILS, HOLDS, PENDING, UNDECIDED, measured, overall
 from offpath_leaderboard.claims import CLAIMS
 
+BCQ_PAPER = ["bcq", "ddpg", "dqn", "bc", "vae_bc"]
 MARKS = {HOLDS: "✓", FAILS: "✗", UNDECIDED: "?"}
 
 
@@ -56,10 +56,9 @@ def _claims(results: Results) -> str:
     return _table(["Claim", "Verdict", "Ours", "The paper's"], rows)
 
 
-def _returns(query: str, results: Results) -> str:
+def _returns(query: str, algorithms: list[str], results: Results) -> str:
     """A row for each contest that has begun."""
     wanted, board = results.wanted.query(query), leaderboard(results.runs).query(query)
-    algorithms = [name for name in ALGORITHMS if name in set(wanted["algorithm"])]
     offline, rows = wanted["dataset"].notna().any(), []
     for regime in REGIMES:
         for task in dict.fromkeys([*BUILT_IN_TASKS, *sorted(set(board["task"]))]):
@@ -94,7 +93,7 @@ def _table(headings: list[str], rows: Iterable[list[str]]) -> str:
 SECTIONS: dict[str, Callable[[Results], str]] = {
     "status": _status,
     "claims": _claims,
-    "offline": partial(_returns, "dataset.notna()"),
-    "online": partial(_returns, "dataset.isna()"),
-    "headline": partial(_returns, "regime == 'imperfect' and algorithm != ['dqn', 'vae_bc']"),
+    "offline": partial(_returns, "dataset.notna()", [*BCQ_PAPER, "td3_bc", "iql", "pcl", "anchored_pcl"]),
+    "online": partial(_returns, "dataset.isna()", ["pcl", "unified_pcl", "a2c", "dqn"]),
+    "headline": partial(_returns, "regime == 'imperfect'", ["bcq", "ddpg", "bc", "td3_bc", "iql", "anchored_pcl"]),
 }

@@ -5,7 +5,6 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter
 
 from offpath_bench.report.panels import leave_blank, sheets
 from offpath_bench.report.style import DATA_LINE, Picture, add_legend, look
@@ -14,8 +13,10 @@ from offpath_bench.tasks import BUILT_IN_TASKS
 # As many of one algorithm's settings are drawn, the best first.
 SETTING_LINES = ("-", (0, (4, 1.5)), "-.")
 MARKERS_A_LINE = 5
-# Estimates past this many times the true values would flatten the other lines on a linear axis.
-LINEAR_RANGE = 4
+# The axis ends at this many times the true values, since a runaway estimate would flatten the other lines.
+VALUE_RANGE = 2
+# An estimate is drawn at most this many axes away, so that an infinite one leaves the panel too.
+FAR = 1000
 
 RETURNS = (
     "Return of the greedy policy. A line is the mean of the seeds, and its band reaches from the worst seed "
@@ -23,8 +24,7 @@ RETURNS = (
 )
 VALUES = (
     "The critic's estimate (solid) and the true discounted return of its policy (dotted), from the same "
-    "stored steps, as means of the seeds. Where estimates run away, the axis is logarithmic outside the "
-    "shaded part."
+    "stored steps, as means of the seeds. An estimate that ends outside its panel is given in the corner."
 )
 
 Legend = dict[str, dict[str, Any]]
@@ -34,10 +34,10 @@ Draw = Callable[[Axes, pd.DataFrame, pd.DataFrame], Legend]
 def learning_curves(entries: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Picture]:
     """Of one matrix. A figure is left out if it would be empty."""
     online = entries["dataset"].isna()
-    valued = entries["contest"][entries["true_value"].notna()]
+    valued = entries["task"].isin(entries["task"][entries["true_value"].notna()])
     yield from _pictures(entries[~online], curves, _returns, "offline", RETURNS)
     yield from _pictures(entries[online], curves, _returns, "online", RETURNS)
-    yield from _pictures(entries[entries["contest"].isin(valued)], curves, _values, "values", VALUES)
+    yield from _pictures(entries[valued], curves.dropna(subset="true_value"), _values, "values", VALUES)
 
 
 def over_seeds(points: pd.DataFrame, column: str) -> pd.DataFrame:
@@ -86,24 +86,22 @@ def _returns(axes: Axes, runs: pd.DataFrame, points: pd.DataFrame) -> Legend:
 
 
 def _values(axes: Axes, runs: pd.DataFrame, points: pd.DataFrame) -> Legend:
-    points = points.replace([float("inf"), -float("inf")], float("nan")).dropna(subset="true_value")
-    legend, clock = _lines(runs[runs["entrant"].isin(points["entrant"])]), _label_clock(axes, runs, "value")
+    legend, clock = _lines(runs), _label_clock(axes, runs, "value")
+    reach, beyond = VALUE_RANGE * max(points["true_value"].abs().max(), 1), []
     for entrant, line in legend.items():
         own = points[points["entrant"] == entrant]
         times, estimate, truth = (
             over_seeds(own, each).mean(axis=1) for each in (clock, "value_estimate", "true_value")
         )
-        axes.plot(times, estimate, markevery=_marked(times), **line)
+        axes.plot(times, estimate.clip(-FAR * reach, FAR * reach), markevery=_marked(times), **line)
         axes.plot(times, truth, color=line["color"], linestyle=":")
-    largest = max(points["true_value"].abs().max(), 1)
-    if points["value_estimate"].abs().max() > LINEAR_RANGE * largest:
-        linear = 10.0 ** len(f"{largest:.0f}")
-        axes.set_yscale("symlog", linthresh=linear, linscale=2)
-        limits = axes.get_ylim()
-        axes.axhspan(-linear, linear, color="#F3F3F3", zorder=0)
-        axes.set_ylim(limits)
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.6g}"))
-    axes.set_xlim(left=0)
+        if abs(final := estimate.iloc[-1]) > reach:
+            beyond.append(f"{entrant[:24]} ends at {final:{',.0f' if abs(final) < 1e7 else '.1e'}}")
+    low, high = max(axes.dataLim.ymin, -reach), min(axes.dataLim.ymax, reach)
+    margin = 0.05 * (high - low) or 1
+    axes.set(xlim=(0, None), ylim=(low - margin, high + margin))
+    box = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
+    axes.text(0.98, 0.98, "\n".join(beyond), size=8, ha="right", va="top", bbox=box, transform=axes.transAxes)
     return legend | {"true value": {"color": "black", "linestyle": ":"}}
 
 

@@ -41,9 +41,8 @@ def _draw(axes: Axes, means: pd.DataFrame) -> None:
         axes.plot(row["iqm"], place, markersize=7, markeredgecolor="black", markeredgewidth=0.5, **line)
     regimes, tasks, cells = means[["regimes", "tasks", "cells"]].iloc[0]
     tasks = tasks if len(tasks) <= 64 else f"{tasks.count(', ') + 1} tasks"
-    axes.set_title(
-        f"{wrapped(regimes, 44)}\n{wrapped(f'{tasks} ({cells} cells)' if cells > 1 else tasks, 44)}", size=9
-    )
+    axes.set_title(f"{wrapped(regimes, 48)}\n{wrapped(tasks, 48)}", size=8.5)
+    axes.axvline(0, color="#999999", linewidth=0.8, zorder=1)
     axes.set_yticks(range(len(means)), [wrapped(name, 50) for name in means["entrant"]])
-    axes.set(xlabel="score", ylim=(len(means) - 0.4, -0.6))
+    axes.set(xlabel=f"score, over {cells} cells" if cells > 1 else "score", ylim=(len(means) - 0.4, -0.6))
     axes.grid(axis="y", visible=False)
