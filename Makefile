@@ -2,10 +2,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: quick test test-gpu lint
+.PHONY: quick leaderboard test test-gpu lint
 
 quick: $(VENV)/.installed
 	$(BIN)/offpath run quick
+
+leaderboard: $(VENV)/.installed
+	$(BIN)/offpath report leaderboard $(wildcard results/cpu results/cpu-*-of-*) --out leaderboard
+	$(BIN)/python -m offpath_leaderboard
 
 test: $(VENV)/.installed
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal

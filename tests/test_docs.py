@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from offpath_bench.matrix import load_matrix
-from offpath_bench.plan import plan_runs
+from offpath_bench.planning.matrix import load_matrix
+from offpath_bench.planning.plan import plan_runs
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -50,7 +50,9 @@ def test_a_matrix_in_the_docs_is_valid(tmp_path, text):
     assert {run.skip_reason for run in plan_runs(load_matrix(str(tmp_path / "matrix.toml")))} == {None}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "CONTRIBUTING.md", ROOT / "leaderboard" / "README.md"], ids=lambda page: page.stem
+)
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []

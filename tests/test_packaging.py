@@ -9,7 +9,11 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 LIBRARY = ROOT / "components" / "offpath"
-LAYERS = {"functional": 0, "data": 1, "modules": 1, "estimators": 1, "envs": 1, "tabular": 1, "objectives": 2}
+HARNESS = ROOT / "benchmarks" / "offpath_bench"
+# Each imports only those before it.
+LIBRARY_LAYERS = "_torchrl _settings functional data modules estimators envs tabular objectives __init__"
+HARNESS_LAYERS = """base tasks simulation algorithms experts logs planning storage judging training execution
+policies results report speed __init__ cli __main__"""
 
 
 def imports(path):
@@ -20,23 +24,30 @@ def imports(path):
 
 
 @pytest.mark.parametrize(
-    "path", sorted(LIBRARY.rglob("*.py")), ids=lambda path: str(path.relative_to(LIBRARY))
+    ("root", "layers"), [(LIBRARY, LIBRARY_LAYERS), (HARNESS, HARNESS_LAYERS)], ids=["library", "harness"]
 )
-def test_the_librarys_imports_go_one_way(path):
-    layer = LAYERS.get(path.relative_to(LIBRARY).parts[0].removesuffix(".py"), 2)
-    for package, *rest in imports(path):
-        assert package in {"offpath", "torch", "tensordict", "torchrl", *sys.stdlib_module_names}
-        if package == "offpath":
-            assert LAYERS.get(rest[0], 0) <= layer
-        if package in ("torchrl", "tensordict") and path.name != "_torchrl.py":
-            assert not any(name.startswith("_") for name in rest)
+def test_imports_go_one_way(root, layers):
+    ranks = {name: rank for rank, name in enumerate(layers.split())}
+    for path in root.rglob("*.py"):
+        own = ranks[path.relative_to(root).parts[0].removesuffix(".py")]
+        used = {rest[0] for package, *rest in imports(path) if package == root.name}
+        assert {name for name in used if ranks.get(name, ranks["__init__"]) > own} == set(), path
+
+
+def test_the_library_needs_torchrl_alone_and_its_private_names_in_one_module():
+    for path in LIBRARY.rglob("*.py"):
+        for package, *rest in imports(path):
+            assert package in {"offpath", "torch", "tensordict", "torchrl", *sys.stdlib_module_names}, path
+            if package in ("torchrl", "tensordict") and path.name != "_torchrl.py":
+                assert not any(name.startswith("_") for name in rest), path
 
 
 def test_the_wheel_holds_the_expert_and_the_matrix_and_works_outside_the_checkout(tmp_path):
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT]
     subprocess.run(build, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        assert {"offpath/py.typed", "offpath_bench/experts/bundled/Hopper-v5.npz"} <= set(wheel.namelist())
+        data = ["experts/bundled/Hopper-v5.npz", "report/templates/page.js", "matrices/cpu.toml"]
+        assert {"offpath/py.typed", *(f"offpath_bench/{each}" for each in data)} <= set(wheel.namelist())
         wheel.extractall(tmp_path / "site")
 
     def command(*arguments):

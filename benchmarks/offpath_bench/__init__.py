@@ -42,7 +42,7 @@ def load_policy(
 
     A run of your own algorithm needs its `builder`.
     """
-    from offpath_bench.training.policy import load
+    from offpath_bench.policies.load import load
 
     return load(Path(run_folder), device, builder)
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from offpath_bench.report.curves import over_seeds
 from offpath_bench.report.entrants import entries
 from offpath_bench.results.statistics import Estimate, t_quantile
 from offpath_bench.results.tables import SCORED, Results
@@ -65,6 +64,8 @@ class Check:
             [values.to_numpy(float) for _, values in side.groupby("contest")[self.measure]] for side in sides
         ]
         found = difference(*cells)
+        if not np.isfinite(found).all():
+            raise ValueError(f"a run has no finite {self.measure} for {self}")
         return self.rule(found, float(np.mean([each.mean() for each in cells[-1]]))), found
 
 
@@ -88,14 +89,14 @@ def difference(ours: list[np.ndarray], theirs: list[np.ndarray] | None = None) -
 def measured(results: Results) -> pd.DataFrame:
     """Every wanted run with its `area` and its `excess`, and the data as an algorithm of its own."""
     runs = entries(results)
-    estimate, truth = runs["value_estimate"], runs["true_value"]
     # Bounded, so that one estimate which runs away does not swamp the interval.
+    estimate, truth = runs["value_estimate"].clip(-1e30, 1e30), runs["true_value"]
     runs["excess"] = 100 * (estimate - truth) / np.maximum(estimate.abs(), truth.abs())
-    points = results.curves.merge(runs[["run_id", "task", "cell_id"]])
-    shortest = points.groupby(["task", "cell_id"])["iterations"].max().groupby("task").min()
-    points = points[points["iterations"] <= points["task"].map(shortest)]
-    areas = [over_seeds(own, "score").mean() for _, own in points.groupby("cell_id")]
-    runs["area"] = runs["run_id"].map(pd.concat(areas)) if areas else np.nan
+    curves = results.curves.groupby("run_id")["score"]
+    points, total = (runs["run_id"].map(each).astype(float) for each in (curves.size(), curves.sum()))
+    # A run that ended early keeps its last score. On one task, all are evaluated equally often.
+    whole = points.groupby(runs["task"]).transform("max")
+    runs["area"] = (total + (whole - points) * runs["score"]) / whole
     data = runs[runs["algorithm"] == "bc"].assign(algorithm="data", score=lambda rows: rows["data_score"])
     return pd.concat([runs, data], ignore_index=True)
 

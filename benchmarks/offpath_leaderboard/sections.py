@@ -7,16 +7,17 @@ from typing import Any
 
 import pandas as pd
 
-from offpath_bench.regimes import REGIMES
 from offpath_bench.report.coverage import caveats
 from offpath_bench.results.leaderboard import leaderboard
 from offpath_bench.results.statistics import Estimate
 from offpath_bench.results.tables import Results
-from offpath_bench.tasks import BUILT_IN_TASKS
+from offpath_bench.tasks.catalog import BUILT_IN_TASKS
+from offpath_bench.tasks.regimes import REGIMES
 from offpath_leaderboard.checks import FAILS, HOLDS, PENDING, UNDECIDED, measured, overall
 from offpath_leaderboard.claims import CLAIMS
 
 BCQ_PAPER = ["bcq", "ddpg", "dqn", "bc", "vae_bc"]
+HEADLINE = ["bcq", "ddpg", "bc", "td3_bc", "iql", "anchored_pcl"]
 MARKS = {HOLDS: "✓", FAILS: "✗", UNDECIDED: "?"}
 
 
@@ -95,5 +96,5 @@ SECTIONS: dict[str, Callable[[Results], str]] = {
     "claims": _claims,
     "offline": partial(_returns, "dataset.notna()", [*BCQ_PAPER, "td3_bc", "iql", "pcl", "anchored_pcl"]),
     "online": partial(_returns, "dataset.isna()", ["pcl", "unified_pcl", "a2c", "dqn"]),
-    "headline": partial(_returns, "regime == 'imperfect'", ["bcq", "ddpg", "bc", "td3_bc", "iql", "anchored_pcl"]),
+    "headline": partial(_returns, "regime == 'imperfect'", HEADLINE),
 }

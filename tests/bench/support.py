@@ -8,12 +8,12 @@ import torch
 from tensordict import TensorDict
 
 from offpath_bench.algorithms.registry import ALGORITHMS
-from offpath_bench.datasets.make import ensure_dataset
-from offpath_bench.matrix import Matrix
-from offpath_bench.plan import plan_runs
+from offpath_bench.execution.make_dataset import ensure_dataset
+from offpath_bench.planning.matrix import Matrix
+from offpath_bench.planning.plan import plan_runs
 from offpath_bench.results.collect import collect_runs, plan_table
 from offpath_bench.results.folder import write_results
-from offpath_bench.run_folder import Result, RunFolder
+from offpath_bench.storage.run_folder import Result, RunFolder
 from offpath_bench.training.run import train
 from offpath_bench.training.team import Team
 

@@ -14,7 +14,7 @@ import torch
 from tensordict import TensorDict
 
 from offpath_bench import load_policy
-from offpath_bench.errors import UserError
+from offpath_bench.base.errors import UserError
 from tests.bench.support import AIM, DIES, RAISES, grid, write_matrix
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -46,6 +46,7 @@ def test_a_matrix_runs_alike_on_any_number_of_workers_and_is_not_run_twice(offpa
         "run", matrix, "--device", "cpu", "--workers", 1, "--out", "other", OFFPATH_CACHE_DIR="cache2"
     )
     assert other.returncode == 0, other.stderr
+    assert pd.read_csv(tmp_path / "other" / "runs.csv")["data_sha256"].equals(runs["data_sha256"])
     for path in [out / "leaderboard.csv", *out.glob("runs/*/curve.csv")]:
         assert path.read_bytes() == (tmp_path / "other" / path.relative_to(out)).read_bytes()
 

@@ -1,13 +1,13 @@
 import pytest
 import torch
 
-from offpath_bench.episodes import greedy_returns
-from offpath_bench.errors import UserError
+from offpath_bench.base.errors import UserError
 from offpath_bench.experts.catalog import BUNDLED, ExpertFiles, find_expert, find_references, user_folder
 from offpath_bench.experts.network import load_expert
 from offpath_bench.experts.ppo import Recipe
 from offpath_bench.experts.train import train_expert
-from offpath_bench.tasks import find_task
+from offpath_bench.simulation.episodes import greedy_returns
+from offpath_bench.tasks.catalog import find_task
 from tests.bench.support import AIM, grid, planned
 
 TINY = Recipe(

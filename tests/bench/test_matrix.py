@@ -1,10 +1,11 @@
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
-from offpath_bench.errors import UserError
-from offpath_bench.matrix import bundled_matrices, load_matrix
-from offpath_bench.plan import plan_runs
+from offpath_bench.base.errors import UserError
+from offpath_bench.planning.matrix import bundled_matrices, load_matrix
+from offpath_bench.planning.plan import plan_runs
 from tests.bench.support import PIXELS, grid, planned, write_matrix
 
 USUAL = {"evaluations": 5, "evaluation_episodes": 10, "value_pairs": 20, "value_steps": 500}
@@ -77,6 +78,9 @@ def test_a_bad_matrix_is_refused_with_its_place_and_cause(tmp_path, old, new, me
     assert message in str(refusal.value) and "bad.toml" in str(refusal.value)
 
 
+STUDIES = sorted(map(str, Path(__file__).parents[2].glob("benchmarks/studies/*.toml")))
+
+
 def test_files_that_are_no_matrix(tmp_path):
     with pytest.raises(UserError, match="the nearest is 'quick'"):
         load_matrix("quik")
@@ -94,8 +98,8 @@ def test_a_file_saved_on_windows_is_the_same_matrix_and_is_named_after_itself(tm
     assert load_matrix(str(saved)) == load_matrix(str(clean))
 
 
-@pytest.mark.parametrize("name", bundled_matrices())
-def test_bundled_matrices_skip_nothing(name):
+@pytest.mark.parametrize("name", [*bundled_matrices(), *STUDIES], ids=lambda name: Path(name).stem)
+def test_our_own_matrices_skip_nothing(name):
     assert {run.skip_reason for run in plan_runs(load_matrix(name))} == {None}
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from offpath_bench.datasets.store import is_intact
+from offpath_bench.storage.datasets import is_intact
 from offpath_bench.training.run import train
 from tests.bench.support import (
     AIM,

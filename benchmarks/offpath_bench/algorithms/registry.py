@@ -8,10 +8,10 @@ from pkgutil import resolve_name
 from typing import Any, Literal, get_args
 
 from offpath_bench.algorithms import options
-from offpath_bench.errors import UserError, unknown
-from offpath_bench.files import checksum
-from offpath_bench.regimes import Regime
-from offpath_bench.tasks import Kind, Task
+from offpath_bench.base.errors import UserError, unknown
+from offpath_bench.base.files import checksum
+from offpath_bench.tasks.catalog import Kind, Task
+from offpath_bench.tasks.regimes import Regime
 
 Overrides = dict[str, Any]
 # How online data is drawn again. "plain" is by return for episodes and uniformly for single steps.

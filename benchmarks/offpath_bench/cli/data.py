@@ -7,20 +7,20 @@ from typing import Annotated
 
 import typer
 
-from offpath_bench import display
+from offpath_bench.base import console
+from offpath_bench.base.devices import use_one_thread
+from offpath_bench.base.errors import UserError
+from offpath_bench.base.progress import progress_of
 from offpath_bench.cli import reading
 from offpath_bench.cli.common import AsJson, Seed
-from offpath_bench.datasets.recipe import DatasetRecipe
-from offpath_bench.devices import use_one_thread
-from offpath_bench.errors import UserError
-from offpath_bench.execution import CHECKPOINT_SECONDS
-from offpath_bench.logs.display import show_summary
+from offpath_bench.cli.display_logs import show_summary
+from offpath_bench.execution.jobs import CHECKPOINT_SECONDS
 from offpath_bench.logs.recipe import read_source
 from offpath_bench.logs.summary import summarize
-from offpath_bench.matrix import checked_matrix
-from offpath_bench.plan import plan_runs
-from offpath_bench.progress import progress_of
-from offpath_bench.tasks import NO_TASK
+from offpath_bench.planning.matrix import checked_matrix
+from offpath_bench.planning.plan import plan_runs
+from offpath_bench.planning.recipe import DatasetRecipe
+from offpath_bench.tasks.catalog import NO_TASK
 
 
 def inspect(
@@ -71,15 +71,15 @@ def import_source(
     clip_actions: reading.ClipActions = False,
 ) -> None:
     """Store a source as a Minari dataset."""
-    from offpath_bench.logs.minari_writer import destination, write_minari
+    from offpath_bench.logs.formats.minari_writer import destination, write_minari
 
     folder, dataset_id = destination(out, dataset_id, Path(source).stem)
     logs = read_source(source, reading.reading_from(context.params), task)
     for warning in logs.warnings:
-        display.warn(warning)
+        console.warn(warning)
     steps, episodes = write_minari(logs, folder, dataset_id, None if task == NO_TASK else task)
     dropped = len(logs.steps.rewards) - steps
-    display.say(f"{dataset_id}: {steps:,} steps in {episodes:,} episodes; {dropped:,} rows dropped\n{folder}")
+    console.say(f"{dataset_id}: {steps:,} steps in {episodes:,} episodes; {dropped:,} rows dropped\n{folder}")
 
 
 def make(
@@ -96,9 +96,9 @@ def make(
     (run,) = plan_runs(checked_matrix({"name": "make", "seeds": [0], "grid": [grid]}, "bad settings"))
     if not isinstance(recipe := run.cell.dataset, DatasetRecipe):
         raise UserError(run.skip_reason or f"{regime} has no dataset: the learner collects its own data")
-    from offpath_bench.datasets.make import ensure_dataset
-    from offpath_bench.datasets.store import read_record
-    from offpath_bench.logs.minari_writer import destination, new_folder
+    from offpath_bench.execution.make_dataset import ensure_dataset
+    from offpath_bench.logs.formats.minari_writer import destination, new_folder
+    from offpath_bench.storage.datasets import read_record
 
     folder = destination(out, recipe.name, "")[0] if out else recipe.folder
     use_one_thread()
@@ -107,4 +107,4 @@ def make(
     if out:
         with new_folder(folder) as scratch:
             shutil.copytree(recipe.folder, scratch, dirs_exist_ok=True)
-    display.say(f"{recipe.name}: mean return {read_record(folder)['mean_return']:,.1f}\n{folder}")
+    console.say(f"{recipe.name}: mean return {read_record(folder)['mean_return']:,.1f}\n{folder}")

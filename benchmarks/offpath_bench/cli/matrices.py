@@ -5,15 +5,18 @@ from typing import Annotated, Any
 
 import typer
 
-from offpath_bench import display, groups, slurm
+from offpath_bench.base import console
+from offpath_bench.base.devices import default_workers, resolve_devices
+from offpath_bench.base.errors import UserError
+from offpath_bench.base.files import slug
+from offpath_bench.cli import display
 from offpath_bench.cli.common import CheckpointSeconds, Device, owning
-from offpath_bench.costs import Speeds
-from offpath_bench.devices import default_workers, resolve_devices
-from offpath_bench.errors import UserError
-from offpath_bench.execution import CHECKPOINT_SECONDS, Setup, execute
-from offpath_bench.files import slug
-from offpath_bench.matrix import load_matrix
-from offpath_bench.plan import plan_runs
+from offpath_bench.execution import slurm
+from offpath_bench.execution.jobs import CHECKPOINT_SECONDS, Setup, execute
+from offpath_bench.planning import parts
+from offpath_bench.planning.costs import Speeds
+from offpath_bench.planning.matrix import load_matrix
+from offpath_bench.planning.plan import plan_runs
 from offpath_bench.report import PAGE_NAME
 
 MatrixName = Annotated[str, typer.Argument(metavar="MATRIX", help="A bundled matrix's name, or a TOML file.")]
@@ -52,10 +55,10 @@ def run(
         raise UserError("with --slurm, --gpus takes the place of --device and --workers")
     loaded = load_matrix(matrix)
     planned = plan_runs(loaded)
-    runs, name, named = planned, slug(loaded.name), {run.id for run in groups.only(planned, only or [])}
+    runs, name, named = planned, slug(loaded.name), {run.id for run in parts.only(planned, only or [])}
     if shard is not None:
-        number, count = groups.parse_shard(shard)
-        runs, name = groups.shard(runs, number, count), f"{name}-{number}-of-{count}"
+        number, count = parts.parse_shard(shard)
+        runs, name = parts.shard(runs, number, count), f"{name}-{number}-of-{count}"
     if on_slurm:
         slurm.require_slurm()
         devices, workers = ["cuda" if gpus else "cpu"], gpus or 1
@@ -65,7 +68,7 @@ def run(
     if (out / PAGE_NAME).exists():
         raise UserError(f"{out} holds a report; to go on from it, pass --done {out} and another --out")
     workers = workers or default_workers(devices)
-    setup = Setup(out.resolve(), devices, workers, checkpoint_seconds, _finished_ids(done))
+    setup = Setup(out.resolve(), devices, workers, checkpoint_seconds, _finished_ids(done, loaded.name))
     chosen = [run for run in runs if run.id in named]
     with owning(out):
         from offpath_bench.results.collect import collect_runs, plan_table
@@ -86,12 +89,13 @@ def run(
     raise typer.Exit(1 if failed else 0)
 
 
-def _finished_ids(sources: list[Path] | None) -> frozenset[str]:
+def _finished_ids(sources: list[Path] | None, matrix: str) -> frozenset[str]:
     if not sources:
         return frozenset()
     from offpath_bench.results.merge import merge
 
-    return frozenset(merge(sources).scored["run_id"])
+    scored = merge(sources).scored
+    return frozenset(scored["run_id"][scored["matrix"] == matrix])
 
 
 def plan(matrix: MatrixName) -> None:
@@ -112,9 +116,10 @@ def report(
     from offpath_bench.results.merge import merge
 
     results = merge(sources)
-    if out:
-        require_nothing_lost(results, out)
-    out = out or Path("results", "report")
+    # The default folder is scratch, which each report replaces.
+    is_kept, out = out is not None, out or Path("results", "report")
     with owning(out):
+        if is_kept:
+            require_nothing_lost(results, out)
         display.show_leaderboard(write_report(results, out), out)
-    display.say("\n".join([f"Report: {(out / PAGE_NAME).resolve()}", *caveats(results)]))
+    console.say("\n".join([f"Report: {(out / PAGE_NAME).resolve()}", *caveats(results)]))

@@ -10,18 +10,20 @@ from typing import Annotated, Any
 
 import typer
 
-from offpath_bench import display, load_policy, single_run
+from offpath_bench import load_policy
 from offpath_bench.algorithms.registry import find_algorithm
-from offpath_bench.cli import reading
+from offpath_bench.base import console
+from offpath_bench.base.devices import resolve_devices, use_one_thread
+from offpath_bench.base.errors import UserError
+from offpath_bench.base.progress import progress_of
+from offpath_bench.cli import display, reading
 from offpath_bench.cli.common import AsJson, CheckpointSeconds, Device, Seed, owning
-from offpath_bench.devices import resolve_devices, use_one_thread
-from offpath_bench.errors import UserError
-from offpath_bench.execution import CHECKPOINT_SECONDS, Setup, execute
-from offpath_bench.logs.display import show_judgement
-from offpath_bench.matrix import FQE
-from offpath_bench.progress import progress_of
-from offpath_bench.run_folder import Result, RunFolder
-from offpath_bench.tasks import NO_TASK, find_task
+from offpath_bench.cli.display_logs import show_judgement
+from offpath_bench.execution import single_run
+from offpath_bench.execution.jobs import CHECKPOINT_SECONDS, Setup, execute
+from offpath_bench.planning.matrix import FQE
+from offpath_bench.storage.run_folder import Result, RunFolder
+from offpath_bench.tasks.catalog import NO_TASK, find_task
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a finished run.")]
 Builder = Annotated[
@@ -63,7 +65,7 @@ def train(
     with owning(out):
         if not folder.is_finished():
             dropped = int(logs.steps.dropped.sum())
-            display.say(
+            console.say(
                 f"Training {algorithm} on {setup.devices[0]}: {updates:,} updates on "
                 f"{len(logs.steps.rewards) - dropped:,} steps ({dropped:,} rows dropped), with {logs.spaces}"
             )
@@ -78,8 +80,8 @@ def train(
         raise typer.Exit(1)
     _warn_of_divergence(result)
     if result.final_return is not None:
-        display.say(f"Return on {task}: {result.final_return:,.1f}; the data's is {result.data_return:,.1f}")
-    display.say(f"Policy: {folder.path}")
+        console.say(f"Return on {task}: {result.final_return:,.1f}; the data's is {result.data_return:,.1f}")
+    console.say(f"Policy: {folder.path}")
 
 
 def evaluate(
@@ -100,7 +102,7 @@ def evaluate(
     # A simulator or a builder may print.
     with redirect_stdout(sys.stderr):
         simulator, policy = find_task(task) if task else None, _policy(folder, builder)
-        from offpath_bench.judging.stored import estimated, rolled_out
+        from offpath_bench.policies.evaluate import estimated, rolled_out
 
         if simulator:
             found = rolled_out(RunFolder(folder), policy, simulator, episodes, gamma, seed)
@@ -122,13 +124,13 @@ def export(
     if out.is_dir() or (out.exists() and out.suffix.lower() not in (".pt2", ".onnx")):
         raise UserError(f"{out} exists, and only a .pt2 or .onnx file is replaced; choose another --out")
     policy = _policy(folder, builder)
-    from offpath_bench.export import export_policy
+    from offpath_bench.policies.export import export_policy
 
     inputs = export_policy(RunFolder(folder), policy, out)["inputs"]
     for name, shape in inputs.items():
         advice = ", of standard normal draws" if name == "noise" else ""
-        display.say(f"input {name}: float32 [batch, {', '.join(map(str, shape))}]{advice}")
-    display.say(f"Policy: {out.resolve()}")
+        console.say(f"input {name}: float32 [batch, {', '.join(map(str, shape))}]{advice}")
+    console.say(f"Policy: {out.resolve()}")
 
 
 def _policy(folder: Path, builder: str | None) -> Any:
@@ -141,7 +143,7 @@ def _policy(folder: Path, builder: str | None) -> Any:
 
 def _warn_of_divergence(result: Result | None) -> None:
     if result and result.status == "diverged":
-        display.warn(f"training diverged: {result.reason}")
+        console.warn(f"training diverged: {result.reason}")
 
 
 def _toml_value(key: str, text: str) -> Any:

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from offpath_bench.errors import UserError
+from offpath_bench.base.errors import UserError
 from offpath_bench.logs.reading import MAX_CHOICES, ROLES, Reading, checked_reading
 
 SourceName = Annotated[

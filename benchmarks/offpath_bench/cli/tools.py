@@ -5,12 +5,13 @@ from typing import Annotated
 
 import typer
 
-from offpath_bench import display
+from offpath_bench.base import console
+from offpath_bench.base.devices import resolve_devices, use_one_thread
+from offpath_bench.base.errors import UserError
+from offpath_bench.cli import display
 from offpath_bench.cli.common import Device
-from offpath_bench.devices import resolve_devices, use_one_thread
-from offpath_bench.errors import UserError
 from offpath_bench.experts.catalog import ExpertFiles, find_expert, user_folder
-from offpath_bench.tasks import find_task
+from offpath_bench.tasks.catalog import find_task
 
 
 def speed(
@@ -59,12 +60,12 @@ def expert(
 
     files = ExpertFiles(out or user_folder(), task)
     files.folder.mkdir(parents=True, exist_ok=True)
-    measured = train_expert(chosen, Recipe.lasting(steps), seed or [0], files, display.say)["measured"]
-    display.say(
+    measured = train_expert(chosen, Recipe.lasting(steps), seed or [0], files, console.say)["measured"]
+    console.say(
         f"return {measured['return_mean']:,} ± {measured['return_std']:,} "
         f"over {measured['episodes']} episodes; "
         f"{measured['imperfect_return']:,} in the imperfect regime\n{files.weights_path}"
     )
     used = find_expert(task)
     if used is None or used.folder.resolve() != files.folder.resolve():
-        display.say(f"Runs do not use it: they take a bundled expert, or else one in {user_folder()}")
+        console.say(f"Runs do not use it: they take a bundled expert, or else one in {user_folder()}")

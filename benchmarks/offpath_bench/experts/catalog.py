@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from offpath_bench.files import cache_folder, read_json, slug
-from offpath_bench.tasks import BUILT_IN_TASKS, References
+from offpath_bench.base.files import cache_folder, read_json, slug
+from offpath_bench.tasks.catalog import BUILT_IN_TASKS, References
 
 FORMAT_VERSION = 1
 BUNDLED = Path(__file__).parent / "bundled"

@@ -7,12 +7,12 @@ import torch
 from tensordict.nn import TensorDictModule
 from torch import Tensor, nn
 
-from offpath_bench.envs import task_specs
-from offpath_bench.errors import UserError
+from offpath_bench.base.errors import UserError
+from offpath_bench.base.files import checksum
+from offpath_bench.base.weights import load_weights
 from offpath_bench.experts.catalog import ExpertFiles, find_expert
-from offpath_bench.files import checksum
-from offpath_bench.tasks import Task
-from offpath_bench.weights import load_weights
+from offpath_bench.simulation.envs import task_specs
+from offpath_bench.tasks.catalog import Task
 
 
 def tanh_layers(sizes: Sequence[int], output_gain: float) -> nn.Sequential:

@@ -15,9 +15,9 @@ from torchrl.modules import IndependentNormal, ProbabilisticActor, ValueOperator
 from torchrl.objectives import ClipPPOLoss
 from torchrl.objectives.value import GAE
 
+from offpath_bench.base.seeding import stream_seed
 from offpath_bench.experts.network import ExpertNetwork, tanh_layers
-from offpath_bench.seeding import stream_seed
-from offpath_bench.tasks import Task, make_gym_env
+from offpath_bench.tasks.catalog import Task, make_gym_env
 
 
 @dataclass(frozen=True)

@@ -7,18 +7,18 @@ from typing import Any
 
 import torch
 
-from offpath_bench.behaviour import BehaviourPolicy
-from offpath_bench.envs import task_specs
-from offpath_bench.episodes import greedy_returns
+from offpath_bench.base.files import checksum, digest, replacing, require_format, slug, write_json
+from offpath_bench.base.seeding import stream_seed
+from offpath_bench.base.versions import versions
+from offpath_bench.base.weights import save_weights
 from offpath_bench.experts.catalog import FORMAT_VERSION, ExpertFiles, user_folder
 from offpath_bench.experts.network import ExpertNetwork
 from offpath_bench.experts.ppo import PPO, Recipe
-from offpath_bench.files import checksum, digest, replacing, require_format, slug, write_json
-from offpath_bench.regimes import IMPERFECT, UNIFORM
-from offpath_bench.seeding import stream_seed
-from offpath_bench.tasks import Task
-from offpath_bench.versions import versions
-from offpath_bench.weights import save_weights
+from offpath_bench.simulation.behaviour import BehaviourPolicy
+from offpath_bench.simulation.envs import task_specs
+from offpath_bench.simulation.episodes import greedy_returns
+from offpath_bench.tasks.catalog import Task
+from offpath_bench.tasks.regimes import IMPERFECT, UNIFORM
 
 SELECTION_EPISODES = 10
 MEASURED_EPISODES = 100

@@ -6,15 +6,15 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from offpath_bench.episodes import Policy, greedy
+from offpath_bench.base.seeding import stream_seed
+from offpath_bench.base.workers import Report
 from offpath_bench.judging.distance import far_share
 from offpath_bench.judging.fqe import fit_values
-from offpath_bench.seeding import stream_seed
-from offpath_bench.spaces import Actions
-from offpath_bench.steps import episode_lengths, episode_starts, episode_sums
-from offpath_bench.tasks import Task
-from offpath_bench.training.policy import Statistics
-from offpath_bench.workers import Report
+from offpath_bench.simulation.episodes import Policy, greedy
+from offpath_bench.simulation.standardizing import Statistics
+from offpath_bench.simulation.steps import episode_lengths, episode_starts, episode_sums
+from offpath_bench.tasks.catalog import Task
+from offpath_bench.tasks.spaces import Actions
 
 POLICY_ROWS = 1000
 MAX_FAR_SHARE = 0.2

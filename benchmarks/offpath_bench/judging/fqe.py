@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from offpath.modules.dense import Dense
 from offpath_bench.algorithms.parts import Annealing, adam
-from offpath_bench.workers import Report
+from offpath_bench.base.workers import Report
 
 HIDDEN = 128
 BATCH_SIZE = 256

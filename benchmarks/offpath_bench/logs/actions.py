@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from offpath_bench.errors import UserError
+from offpath_bench.base.errors import UserError
 from offpath_bench.logs.reading import MAX_CHOICES, Reading
 from offpath_bench.logs.rows import Rows, refuse_first
-from offpath_bench.spaces import Actions
-from offpath_bench.tasks import Task
+from offpath_bench.tasks.catalog import Task
+from offpath_bench.tasks.spaces import Actions
 
 # Rounding may leave an action this share of its range past a bound.
 BOUND_TOLERANCE = 1e-4

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from offpath_bench.errors import UserError
+from offpath_bench.base.errors import UserError
 from offpath_bench.logs.dataset import step_numbers
 from offpath_bench.logs.rows import BLOCK_VALUES, Rows
 

@@ -7,12 +7,12 @@ from typing import Any
 from torchrl.data import Composite, TensorDictReplayBuffer, TensorSpec, TensorStorage
 from torchrl.data.replay_buffers import ImmutableDatasetWriter, Sampler
 
-from offpath_bench.envs import space_specs
 from offpath_bench.logs.reading import checked_reading
 from offpath_bench.logs.sources import read_logs
 from offpath_bench.logs.summary import summarize
 from offpath_bench.logs.tensors import as_tensordict
-from offpath_bench.tasks import find_task
+from offpath_bench.simulation.envs import space_specs
+from offpath_bench.tasks.catalog import find_task
 
 
 @dataclass(frozen=True)

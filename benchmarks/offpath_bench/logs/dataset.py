@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from offpath_bench.files import replacing, require_format
-from offpath_bench.spaces import Spaces
+from offpath_bench.base.files import replacing, require_format
+from offpath_bench.tasks.spaces import Spaces
 
 FORMAT_VERSION = 1
 
@@ -36,10 +36,8 @@ class Steps:
     def lengths(self) -> np.ndarray:
         return np.diff(np.flatnonzero(self.ends), prepend=-1)
 
-    def returns(self, gamma: float = 1.0) -> np.ndarray:
-        starts = self.lengths.cumsum() - self.lengths
-        ages = step_numbers(self.ends) - 1
-        return np.add.reduceat(self.rewards * np.float64(gamma) ** ages, starts)
+    def returns(self) -> np.ndarray:
+        return np.add.reduceat(self.rewards.astype(np.float64), self.lengths.cumsum() - self.lengths)
 
     @cached_property
     def lacks_next(self) -> np.ndarray:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from offpath_bench.errors import UserError
-from offpath_bench.files import replacing
+from offpath_bench.base.errors import UserError
+from offpath_bench.base.files import replacing
 from offpath_bench.logs.dataset import Logs
 
 SUFFIXES = (".png", ".svg", ".pdf")

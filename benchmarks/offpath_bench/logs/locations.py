@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from offpath_bench.errors import UserError
-from offpath_bench.files import cache_folder
+from offpath_bench.base.errors import UserError
+from offpath_bench.base.files import cache_folder
 
 
 def minari_root() -> Path:

@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
-from offpath_bench.algorithms.options import Settings
-from offpath_bench.errors import UserError, unknown
-from offpath_bench.problems import describe
+from offpath_bench.base.errors import UserError, unknown
+from offpath_bench.base.problems import describe
+from offpath_bench.base.settings import Settings
 
 ROLES = (
     "observation",

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any, Self
 from zipfile import BadZipFile
 
-from offpath_bench.errors import UserError
-from offpath_bench.files import digest, slug
+from offpath_bench.base.errors import UserError
+from offpath_bench.base.files import digest, slug
 from offpath_bench.logs.dataset import Logs, Steps
 from offpath_bench.logs.locations import locate
 from offpath_bench.logs.reading import Reading
-from offpath_bench.spaces import Spaces
-from offpath_bench.tasks import NO_TASK, find_task
+from offpath_bench.tasks.catalog import NO_TASK, find_task
+from offpath_bench.tasks.spaces import Spaces
 
 
 @dataclass(frozen=True, kw_only=True)

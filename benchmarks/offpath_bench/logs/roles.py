@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from offpath_bench.errors import UserError, unknown
+from offpath_bench.base.errors import UserError, unknown
 
 _OBSERVATION = "(?:obs|observation|state)s?"
 # Matched against a name in lower case, without its separators.

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import psutil
 
-from offpath_bench.errors import UserError
+from offpath_bench.base.errors import UserError
 from offpath_bench.logs.reading import MAX_MAGNITUDE
 from offpath_bench.logs.roles import VECTORS
-from offpath_bench.spaces import Actions
+from offpath_bench.tasks.spaces import Actions
 
 FLAGS = ("terminated", "truncated", "done")
 BLOCK_VALUES = 500_000

@@ -9,18 +9,19 @@ from zipfile import BadZipFile
 
 import pandas as pd
 
-from offpath_bench.errors import UserError
-from offpath_bench.logs import arrays, boundaries, tables
+from offpath_bench.base.errors import UserError
+from offpath_bench.logs import boundaries
 from offpath_bench.logs.actions import find_actions, fitted
-from offpath_bench.logs.csv_files import read_csv
 from offpath_bench.logs.dataset import Logs, Steps
+from offpath_bench.logs.formats import arrays, tables
+from offpath_bench.logs.formats.csv_files import read_csv
+from offpath_bench.logs.formats.minari_files import read_minari
 from offpath_bench.logs.locations import locate
-from offpath_bench.logs.minari_files import read_minari
 from offpath_bench.logs.reading import Reading
 from offpath_bench.logs.roles import listed, suspicious
 from offpath_bench.logs.rows import Rows
-from offpath_bench.spaces import Spaces
-from offpath_bench.tasks import Task
+from offpath_bench.tasks.catalog import Task
+from offpath_bench.tasks.spaces import Spaces
 
 Source = str | Path | pd.DataFrame | Mapping[str, Any]
 

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from offpath_bench.report.panels import leave_blank, sheets
 from offpath_bench.report.style import DATA_LINE, Picture, add_legend, look
-from offpath_bench.tasks import BUILT_IN_TASKS
+from offpath_bench.tasks.catalog import BUILT_IN_TASKS
 
 # As many of one algorithm's settings are drawn, the best first.
 SETTING_LINES = ("-", (0, (4, 1.5)), "-.")
@@ -71,7 +71,8 @@ def _returns(axes: Axes, runs: pd.DataFrame, points: pd.DataFrame) -> Legend:
     legend, clock = _lines(runs), _label_clock(axes, runs, "return")
     for entrant, line in legend.items():
         own = points[points["entrant"] == entrant]
-        times, returns = over_seeds(own, clock).mean(axis=1), over_seeds(own, "return_mean")
+        returns = over_seeds(own, "return_mean")
+        times = _times(own, clock)[returns.index]
         band = returns.min(axis=1), returns.max(axis=1)
         axes.fill_between(times, *band, color=line["color"], alpha=0.16, linewidth=0)
         axes.plot(times, returns.mean(axis=1), markevery=_marked(times), **line)
@@ -90,9 +91,8 @@ def _values(axes: Axes, runs: pd.DataFrame, points: pd.DataFrame) -> Legend:
     reach, beyond = VALUE_RANGE * max(points["true_value"].abs().max(), 1), []
     for entrant, line in legend.items():
         own = points[points["entrant"] == entrant]
-        times, estimate, truth = (
-            over_seeds(own, each).mean(axis=1) for each in (clock, "value_estimate", "true_value")
-        )
+        estimate, truth = (over_seeds(own, each).mean(axis=1) for each in ("value_estimate", "true_value"))
+        times = _times(own, clock)[truth.index]
         axes.plot(times, estimate.clip(-FAR * reach, FAR * reach), markevery=_marked(times), **line)
         axes.plot(times, truth, color=line["color"], linestyle=":")
         if abs(final := estimate.iloc[-1]) > reach:
@@ -122,6 +122,11 @@ def _label_clock(axes: Axes, runs: pd.DataFrame, figure: str) -> str:
     clock = "updates" if runs["dataset"].notna().any() else clock
     axes.set(xlabel=clock.replace("_", " "), ylabel=figure)
     return clock
+
+
+def _times(points: pd.DataFrame, clock: str) -> pd.Series:
+    """At each evaluation, the mean over the runs that are still going."""
+    return points[clock].astype(float).groupby(points["updates"]).mean()
 
 
 def _marked(times: pd.Series) -> slice:

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from offpath_bench.regimes import REGIMES
 from offpath_bench.report.style import wrapped
-from offpath_bench.tasks import BUILT_IN_TASKS
+from offpath_bench.tasks.catalog import BUILT_IN_TASKS
+from offpath_bench.tasks.regimes import REGIMES
 
 MAX_COLUMNS, MAX_ROWS = 4, 6
 PANEL_INCHES = (3.3, 2.4)

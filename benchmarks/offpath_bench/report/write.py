@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from offpath_bench.files import digest, replacing, slug
+from offpath_bench.base.files import digest, replacing, slug
 from offpath_bench.report import PAGE_NAME
 from offpath_bench.report.aggregates import aggregates
 from offpath_bench.report.coverage import caveats, missing_runs

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from offpath_bench.experts.catalog import find_references
-from offpath_bench.plan import Run
-from offpath_bench.regimes import REGIMES
+from offpath_bench.planning.plan import Run
 from offpath_bench.results.tables import (
     CURVE_COLUMNS,
     PLAN_COLUMNS,
@@ -20,8 +19,9 @@ from offpath_bench.results.tables import (
     in_order,
     table,
 )
-from offpath_bench.run_folder import Result, RunFolder
-from offpath_bench.tasks import References
+from offpath_bench.storage.run_folder import Result, RunFolder
+from offpath_bench.tasks.catalog import References
+from offpath_bench.tasks.regimes import REGIMES
 
 Row = dict[str, Any]
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from offpath_bench.errors import UserError
-from offpath_bench.files import replacing, require_format
-from offpath_bench.results.tables import CELL, RUN_COLUMNS, SCORED, STATUSES, Columns
-from offpath_bench.tasks import NO_TASK
+from offpath_bench.base.errors import UserError
+from offpath_bench.base.files import replacing, require_format
+from offpath_bench.results.tables import CELL, RUN_COLUMNS, SCORED, STATUSES, Columns, rounded
+from offpath_bench.tasks.catalog import NO_TASK
 
 FORMAT_VERSION = 1
 # A spreadsheet would run text with this start. Text that only looks escaped is escaped too, to be read back.
@@ -47,7 +47,7 @@ def read_csv(path: Path, columns: Columns) -> pd.DataFrame:
     if faults.any(axis=None):
         faulty = faults[faults.any(axis=1)]
         raise UserError(f"{refusal}: row {faulty.index[0] + 1} has no valid {faulty.iloc[0].idxmax()!r}")
-    return _with_text_replaced(rows[list(columns)], f"^'({FORMULA})", r"\1")
+    return _with_text_replaced(rounded(rows[list(columns)]), f"^'({FORMULA})", r"\1")
 
 
 def _with_text_replaced(table: pd.DataFrame, old: str, new: str) -> pd.DataFrame:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from offpath_bench.errors import UserError
+from offpath_bench.base.errors import UserError
 from offpath_bench.results.csv_files import read_csv, write_csv
 from offpath_bench.results.leaderboard import leaderboard
 from offpath_bench.results.tables import RUN_COLUMNS, SCORED, Results

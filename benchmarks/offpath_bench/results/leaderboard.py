@@ -3,7 +3,7 @@
 import pandas as pd
 
 from offpath_bench.results.statistics import mean_interval
-from offpath_bench.results.tables import CELL, CONTEST, DECIMALS, FQE_COLUMNS, SCORED
+from offpath_bench.results.tables import CELL, CONTEST, FQE_COLUMNS, SCORED, rounded
 
 AVERAGED = ["threshold_iterations", "threshold_env_steps", "value_estimate", "true_value", *FQE_COLUMNS]
 LEADERBOARD_COLUMNS = [
@@ -41,7 +41,7 @@ def leaderboard(runs: pd.DataFrame) -> pd.DataFrame:
     cells["score_low"], cells["score_high"] = mean_interval(
         cells["score"], cells["score_std"], cells["scores"]
     )
-    cells = cells.round(DECIMALS)
+    cells = rounded(cells)
     ranks = cells.groupby(CONTEST, dropna=False)["return_mean"].rank(ascending=False, method="min")
     cells = cells.assign(rank=ranks.astype("Int64")).sort_values([*CONTEST, "rank"], kind="stable")
     return cells[LEADERBOARD_COLUMNS].reset_index(drop=True)

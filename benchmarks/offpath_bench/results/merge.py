@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from offpath_bench.errors import UserError
+from offpath_bench.base.errors import UserError
 from offpath_bench.results.collect import collect, labels
 from offpath_bench.results.csv_files import read_csv
 from offpath_bench.results.tables import (
@@ -19,7 +19,7 @@ from offpath_bench.results.tables import (
     in_order,
     table,
 )
-from offpath_bench.run_folder import RunFolder
+from offpath_bench.storage.run_folder import RunFolder
 
 # Two copies of a run agree in these. Their times may differ.
 OUTCOME = ["status", "final_return", "fqe_estimate"]

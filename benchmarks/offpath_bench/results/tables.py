@@ -5,9 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from offpath_bench.run_folder import PHASES
+from offpath_bench.storage.run_folder import PHASES
 
-DECIMALS = 3
+# Significant ones, since a user's rewards may be of any size.
+DIGITS = 7
 SCORED = ["ok", "diverged"]
 # Best first: a result takes the place of a failure or a skip.
 STATUSES = [*SCORED, "failed", "skipped"]
@@ -42,7 +43,13 @@ CURVE_COLUMNS: Columns = {
 
 
 def table(rows: list[dict[str, Any]], columns: Columns) -> pd.DataFrame:
-    return pd.DataFrame(rows, columns=list(columns)).astype(columns).round(DECIMALS)
+    return rounded(pd.DataFrame(rows, columns=list(columns)).astype(columns))
+
+
+def rounded(rows: pd.DataFrame) -> pd.DataFrame:
+    names: list[str] = [name for name in list(rows.columns) if pd.api.types.is_float_dtype(rows[name])]
+    text = {name: rows[name].astype(float).map(f"{{:.{DIGITS}g}}".format) for name in names}
+    return rows.assign(**{name: each.map(float).astype(float) for name, each in text.items()})
 
 
 def in_order(runs: pd.DataFrame) -> pd.DataFrame:

@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 import torch
 
-from offpath_bench import display
-from offpath_bench.costs import Line, Speeds, size
+from offpath_bench.base import console
+from offpath_bench.planning.costs import Line, Speeds, size
 from offpath_bench.results.csv_files import write_csv
 from offpath_bench.speed.contests import (
     BASELINE,
@@ -43,14 +43,14 @@ def run_benchmark(out: Path, device_name: str, seconds: float, steps: int, d3rlp
     if device.type == "cuda":
         torch.cuda.set_device(device)
     # First, since a new process's peak memory starts at its parent's.
-    display.say(f"measuring a dataset of {steps:,} steps, which is made once")
+    console.say(f"measuring a dataset of {steps:,} steps, which is made once")
     peak, sampling = measure_large_data(steps, seconds, device)
     rate = flops_per_second(seconds, device)
-    display.say(f"{device}, one thread: {rate / 1e9:,.0f} GFLOP/s in a large float32 product")
+    console.say(f"{device}, one thread: {rate / 1e9:,.0f} GFLOP/s in a large float32 product")
     rows: list[Row] = []
     for algorithm, quick in QUICK.items():
         for name, options in {"quick": quick, "paper": {}}.items():
-            display.say(f"timing {algorithm} at the {name} size")
+            console.say(f"timing {algorithm} at the {name} size")
             timed = _timed(algorithm, options, rate, seconds, device, d3rlpy)
             rows += [{"work": algorithm, "size": name, **row} for row in timed]
     Speeds(device.type, rows=_line(rows, "bcq"), episodes=_line(rows, "pcl")).save()
@@ -63,9 +63,9 @@ def run_benchmark(out: Path, device_name: str, seconds: float, steps: int, d3rlp
 
     table = pd.DataFrame(rows, columns=COLUMNS).round(3)
     write_csv(table.assign(device=str(device), torch=torch.__version__), out / "speed.csv")
-    display.say("")
-    display.show_table(COLUMNS, table.astype("string").fillna("").itertuples(index=False), COLUMNS[3:])
-    display.say(f"Table: {(out / 'speed.csv').resolve()}")
+    console.say("")
+    console.show_table(COLUMNS, table.astype("string").fillna("").itertuples(index=False), COLUMNS[3:])
+    console.say(f"Table: {(out / 'speed.csv').resolve()}")
 
 
 def _timed(

@@ -10,15 +10,15 @@ from torchrl.data import LazyTensorStorage, TensorDictReplayBuffer
 from torchrl.objectives import SoftUpdate
 
 from offpath import BCQLoss, DiscreteBCQLoss
-from offpath_bench.datasets.make import ensure_dataset
-from offpath_bench.datasets.recipe import DatasetRecipe
-from offpath_bench.envs import built_in_env, task_specs
-from offpath_bench.matrix import Matrix
-from offpath_bench.plan import Run, plan_runs
+from offpath_bench.execution.make_dataset import ensure_dataset
+from offpath_bench.planning.matrix import Matrix
+from offpath_bench.planning.plan import Run, plan_runs
+from offpath_bench.planning.recipe import DatasetRecipe
+from offpath_bench.simulation.envs import built_in_env, task_specs
+from offpath_bench.simulation.steps import episode_lengths
 from offpath_bench.speed.plain_bcq import TARGET_RATE, PlainBCQ, PlainDiscreteBCQ
 from offpath_bench.speed.plain_pcl import PlainPCL
 from offpath_bench.speed.timing import Work
-from offpath_bench.steps import episode_lengths
 from offpath_bench.training.collected_episodes import CollectedEpisodes
 from offpath_bench.training.team import Team
 

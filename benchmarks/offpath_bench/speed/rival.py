@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from offpath_bench.errors import UserError
+from offpath_bench.base.errors import UserError
 from offpath_bench.speed.timing import Work
 
 SCRIPT = Path(__file__).with_name("d3rlpy_loop.py")

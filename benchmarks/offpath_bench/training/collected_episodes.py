@@ -11,13 +11,13 @@ from tensordict import TensorDictBase
 from offpath import EpisodeReplayBuffer
 from offpath_bench.algorithms.agent import Agent
 from offpath_bench.algorithms.registry import Replay
-from offpath_bench.envs import built_in_env
-from offpath_bench.episodes import play
+from offpath_bench.base.seeding import stream_seed
 from offpath_bench.experts.network import planned_expert
-from offpath_bench.plan import Run
-from offpath_bench.regimes import REGIMES
-from offpath_bench.seeding import stream_seed
-from offpath_bench.steps import episode_lengths, episode_sums
+from offpath_bench.planning.plan import Run
+from offpath_bench.simulation.envs import built_in_env
+from offpath_bench.simulation.episodes import play
+from offpath_bench.simulation.steps import episode_lengths, episode_sums
+from offpath_bench.tasks.regimes import REGIMES
 from offpath_bench.training.priorities import Priorities
 from offpath_bench.training.source import Draws, OnlineSource
 

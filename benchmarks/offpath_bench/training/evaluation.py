@@ -12,10 +12,10 @@ from typing import Any
 from tensordict import TensorDict
 from tensordict.nn import TensorDictModuleBase
 
-from offpath_bench.devices import use_one_thread
-from offpath_bench.episodes import CPU, greedy_returns, true_values
-from offpath_bench.plan import Run
-from offpath_bench.seeding import stream_seed
+from offpath_bench.base.devices import use_one_thread
+from offpath_bench.base.seeding import stream_seed
+from offpath_bench.planning.plan import Run
+from offpath_bench.simulation.episodes import CPU, greedy_returns, true_values
 from offpath_bench.training.policy import blank_policy
 
 Point = dict[str, Any]
@@ -78,7 +78,7 @@ def _measure(run: Run, policy: TensorDictModuleBase, snapshot: Snapshot) -> Poin
         return snapshot["point"]
     policy.load_state_dict(snapshot["weights"])
     returns = greedy_returns(run.task, policy, cell.evaluation_episodes, stream_seed(run.seed, "evaluation"))
-    point = {"return_mean": returns.mean().item(), "return_std": returns.std(correction=0).item()}
+    point = {"return_mean": returns.mean().item(), "episode_std": returns.std(correction=0).item()}
     if pairs is not None:
         starts, seed = TensorDict(pairs, cell.value_pairs), stream_seed(run.seed, "true values")
         truth = true_values(run.task, policy, starts, cell.options["gamma"], cell.value_steps, seed)

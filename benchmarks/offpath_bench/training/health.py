@@ -9,8 +9,8 @@ from tensordict import TensorDictBase
 from torch import nn
 
 from offpath.data import check_losses
-from offpath_bench.episodes import greedy
-from offpath_bench.tasks import Task
+from offpath_bench.simulation.episodes import greedy
+from offpath_bench.tasks.catalog import Task
 from offpath_bench.training.update import Terms
 
 # Values this many times any possible return count as diverged.
@@ -61,8 +61,10 @@ def runaway_value(value: float, task: Task, options: dict[str, Any], max_reward:
     """A description of the critic's mean value if it is far past any possible return."""
     gamma = options["gamma"]
     horizon = task.time_limit if gamma == 1 else 1 / (1 - gamma)
+    # A user's algorithm may mean something else by that name.
+    temperature = given if isinstance(given := options.get("temperature"), int | float) else 0
     # At least 1, since a new critic's values are not 0 even where every reward is.
-    possible = horizon * (max(max_reward, 1) + options.get("temperature", 0) * MAX_ENTROPY)
+    possible = horizon * (max(max_reward, 1) + temperature * MAX_ENTROPY)
     if math.isfinite(value) and abs(value) <= FAR * possible:
         return None
     return f"the mean value is {value:.3g}, and no discounted return can pass {possible:.3g}"

@@ -8,11 +8,11 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from offpath_bench.algorithms.registry import Replay, find_algorithm
-from offpath_bench.errors import UserError
-from offpath_bench.plan import Run
-from offpath_bench.regimes import REGIMES
-from offpath_bench.seeding import stream_seed
-from offpath_bench.simulator import STATE_KEY
+from offpath_bench.base.errors import UserError
+from offpath_bench.base.seeding import stream_seed
+from offpath_bench.planning.plan import Run
+from offpath_bench.simulation.simulator import STATE_KEY
+from offpath_bench.tasks.regimes import REGIMES
 from offpath_bench.training.collected_episodes import CollectedEpisodes
 from offpath_bench.training.collected_steps import CollectedSegments, CollectedSteps
 from offpath_bench.training.evaluation import Point, Snapshot
@@ -113,7 +113,7 @@ class Learner:
             "iterations": -(-done // source.updates_per_iteration),
             "env_steps": source.env_steps,
             "return_mean": None,
-            "return_std": None,
+            "episode_std": None,
         }
         generator = torch.Generator().manual_seed(stream_seed(self.run.seed, "value pairs"))
         starts = None

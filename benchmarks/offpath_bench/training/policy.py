@@ -1,10 +1,8 @@
 """A run's agent, and its policy on raw observations."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, Self
+from typing import Any
 
 import torch
 from tensordict import TensorDictBase
@@ -14,28 +12,12 @@ from torch import Tensor
 from offpath_bench.algorithms.agent import Agent, Context
 from offpath_bench.algorithms.options import Options, UserOptions
 from offpath_bench.algorithms.registry import ALGORITHMS, find_algorithm
-from offpath_bench.envs import task_specs
-from offpath_bench.errors import UserError
-from offpath_bench.run_folder import RunFolder
-from offpath_bench.tasks import Task
-from offpath_bench.weights import load_weights
+from offpath_bench.base.errors import UserError
+from offpath_bench.simulation.envs import task_specs
+from offpath_bench.simulation.standardizing import Statistics
+from offpath_bench.tasks.catalog import Task
 
 Builder = Callable[[Context[Any]], Agent]
-
-# A column that varies less than this, or than this share of its size, is constant but for rounding.
-MIN_STD, MIN_RELATIVE_STD = 1e-12, 1e-6
-
-
-@dataclass(frozen=True)
-class Statistics:
-    mean: Tensor
-    std: Tensor
-
-    @classmethod
-    def of(cls, observations: Tensor) -> Self:
-        std, mean = torch.std_mean(observations, dim=0, correction=0)
-        # A constant column is left unscaled, so that a change in it at test time is not blown up.
-        return cls(mean, torch.where(std < MIN_STD + MIN_RELATIVE_STD * mean.abs(), 1, std))
 
 
 class StandardizedPolicy(TensorDictModuleBase):
@@ -103,17 +85,3 @@ def blank_policy(
     builder = builder or resolve_name(find_algorithm(algorithm).builder)
     with torch.random.fork_rng([]):
         return build(builder, task, settings, updates, device)[1].requires_grad_(False)
-
-
-def load(path: Path, device: str, builder: Builder | None) -> TensorDictModuleBase:
-    folder = RunFolder(path)
-    cell = folder.stored_run().cell
-    # A name in a stored file must not decide what code runs.
-    if builder is None and cell.algorithm not in ALGORITHMS:
-        raise UserError(
-            f"{path} was trained by {cell.algorithm}; pass that function as `builder`, or with --builder"
-        )
-    task = folder.stored_task()
-    policy = blank_policy(cell.algorithm, task, cell.options, cell.updates, torch.device(device), builder)
-    load_weights(policy, folder.policy_path)
-    return policy

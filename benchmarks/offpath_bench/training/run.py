@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -11,31 +11,38 @@ from typing import Any
 import torch
 from filelock import FileLock
 
-from offpath_bench.devices import hardware_name
-from offpath_bench.episodes import greedy_returns
-from offpath_bench.files import digest
+from offpath_bench.base.devices import hardware_name
+from offpath_bench.base.files import digest
+from offpath_bench.base.seeding import stream_seed
+from offpath_bench.base.weights import save_weights
+from offpath_bench.base.workers import Report
 from offpath_bench.judging.estimate import estimate_value
-from offpath_bench.plan import Run
-from offpath_bench.run_folder import PHASES, Result, RunFolder
-from offpath_bench.seeding import stream_seed
+from offpath_bench.planning.plan import Run
+from offpath_bench.simulation.episodes import greedy_returns
+from offpath_bench.storage.datasets import dataset_of
+from offpath_bench.storage.run_folder import PHASES, Result, RunFolder
 from offpath_bench.training.checkpoints import Checkpoints
 from offpath_bench.training.evaluation import policy_of
 from offpath_bench.training.learner import Learner
-from offpath_bench.training.stored_steps import dataset_of
 from offpath_bench.training.team import Team
-from offpath_bench.weights import save_weights
-from offpath_bench.workers import Report
 
 
 def train(
-    runs: list[Run], out: Path, device: torch.device, report: Report, interval: float, evaluators: int = 0
+    runs: list[Run],
+    out: Path,
+    device: torch.device,
+    report: Report,
+    interval: float,
+    evaluators: int = 0,
+    done: Container[str] = (),
 ) -> None:
-    """Train, score and save. A member that has finished already is trained along, and its files are kept."""
+    """Train, score and save. A member that has finished, here or in `done`, is trained along unrecorded."""
     first = RunFolder.of(runs[0], out).path
     first.mkdir(parents=True, exist_ok=True)
     # A worker of a killed command may still be saving its last checkpoint.
     with FileLock(first / ".training.lock"):
-        folders = {run.id: folder for run in runs if not (folder := RunFolder.of(run, out)).is_finished()}
+        folders = {run.id: RunFolder.of(run, out) for run in runs if run.id not in done}
+        folders = {run_id: folder for run_id, folder in folders.items() if not folder.is_finished()}
         if not folders:
             return
         for run in runs:
@@ -81,7 +88,6 @@ def _finish(team: Team, learner: Learner, folder: RunFolder, poll: Callable[[], 
         status="diverged" if learner.problem else "ok",
         reason=learner.problem or team.stepper.capture_failure,
         final_return=final["return_mean"],
-        updates_done=final["updates"],
         env_steps=final["env_steps"],
         threshold_iterations=reached.get("iterations"),
         threshold_env_steps=reached.get("env_steps"),

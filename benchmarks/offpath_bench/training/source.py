@@ -13,11 +13,11 @@ from tensordict import TensorDict, TensorDictBase
 from torchrl.collectors import Collector
 
 from offpath_bench.algorithms.agent import Agent
-from offpath_bench.behaviour import BehaviourPolicy
-from offpath_bench.envs import Position, make_env, task_specs
-from offpath_bench.plan import Run
-from offpath_bench.regimes import Mixture
-from offpath_bench.seeding import stream_seed
+from offpath_bench.base.seeding import stream_seed
+from offpath_bench.planning.plan import Run
+from offpath_bench.simulation.behaviour import BehaviourPolicy
+from offpath_bench.simulation.envs import Position, make_env, task_specs
+from offpath_bench.tasks.regimes import Mixture
 
 Draws = Iterator[TensorDictBase]
 

@@ -9,15 +9,13 @@ from torch import Tensor
 
 from offpath.data import check_dataset
 from offpath_bench.algorithms.agent import Agent
-from offpath_bench.datasets.store import Dataset, read_dataset
-from offpath_bench.envs import task_specs
-from offpath_bench.logs.recipe import LogsRecipe
-from offpath_bench.logs.tensors import as_tensordict
-from offpath_bench.plan import Run
-from offpath_bench.regimes import REGIMES
-from offpath_bench.simulator import STATE_KEY
-from offpath_bench.steps import episode_lengths, episode_starts, episode_sums
-from offpath_bench.training.policy import Statistics
+from offpath_bench.planning.plan import Run
+from offpath_bench.simulation.envs import task_specs
+from offpath_bench.simulation.simulator import STATE_KEY
+from offpath_bench.simulation.standardizing import Statistics
+from offpath_bench.simulation.steps import episode_lengths, episode_starts, episode_sums
+from offpath_bench.storage.datasets import dataset_of
+from offpath_bench.tasks.regimes import REGIMES
 from offpath_bench.training.source import Draws, Source
 
 # A path loss reads runs of this many path lengths, so that most paths have their full length.
@@ -32,16 +30,6 @@ class TrainingData:
     record: dict[str, Any]
     statistics: Statistics | None
     return_range: float | None
-
-
-def dataset_of(run: Run) -> Dataset:
-    recipe = run.cell.dataset
-    assert recipe is not None
-    if isinstance(recipe, LogsRecipe):
-        return Dataset(
-            as_tensordict(recipe.read()), {"sha256": recipe.sha256, "mean_return": recipe.mean_return}
-        )
-    return read_dataset(recipe.folder)
 
 
 def load_training_data(run: Run, device: torch.device) -> TrainingData:

@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 
-from offpath_bench.plan import Run
-from offpath_bench.seeding import stream_seed
+from offpath_bench.base.seeding import stream_seed
+from offpath_bench.base.workers import Report, Stopped
+from offpath_bench.planning.plan import Run
 from offpath_bench.training.checkpoints import Checkpoints
 from offpath_bench.training.evaluation import Evaluations
 from offpath_bench.training.learner import Learner
 from offpath_bench.training.stepper import Stepper
 from offpath_bench.training.stored_steps import load_training_data
-from offpath_bench.workers import Report, Stopped
 
 
 class Team:

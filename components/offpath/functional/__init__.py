@@ -2,13 +2,12 @@
 
 from offpath.functional.bcq import allowed_actions, candidate_value, gaussian_kl, perturb
 from offpath.functional.paths import path_returns
-from offpath.functional.soft import kl_of_tilt, soft_value
+from offpath.functional.soft import soft_value
 
 __all__ = [
     "allowed_actions",
     "candidate_value",
     "gaussian_kl",
-    "kl_of_tilt",
     "path_returns",
     "perturb",
     "soft_value",

@@ -38,7 +38,7 @@ class DiscreteBCQLoss(TransitionLoss):
             the policy writes indices.
         threshold: from 0, which is Q-learning, to below 1, which is cloning. Schedulable by assignment.
         logit_penalty: the weight of the mean squared logit. Schedulable.
-        delay_value: whether Q has a target copy.
+        delay_qvalue: whether Q has a target copy.
         loss_function: Q's "smooth_l1", "l2" or "l1".
         reduction: "mean", "sum", or "none" for one entry a step.
         use_prioritized_weights: weight steps by "priority_weight" where the batch has it.
@@ -87,13 +87,13 @@ class DiscreteBCQLoss(TransitionLoss):
         action_spec: TensorSpec | None = None,
         threshold: float = 0.3,
         logit_penalty: float = 0.01,
-        delay_value: bool = True,
+        delay_qvalue: bool = True,
         loss_function: str = "smooth_l1",
         reduction: str = "mean",
         use_prioritized_weights: str | bool = "auto",
     ) -> None:
         super().__init__(qvalue_network, loss_function, reduction, use_prioritized_weights)
-        self._add_network(qvalue_network, "qvalue_network", target=delay_value)
+        self._add_network(qvalue_network, "qvalue_network", target=delay_qvalue)
         self._add_network(imitation_network, "imitation_network")
         self._refuse_recurrent()
         self._add_coefficient("threshold", threshold)

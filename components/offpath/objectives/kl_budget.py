@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from offpath._settings import COUNT, FRACTION, POSITIVE, checked
-from offpath.functional import kl_of_tilt
+from offpath.functional.soft import kl_of_tilt
 from offpath.objectives.pcl import PCLLoss
 
 MAX_WEIGHT = 1000.0

@@ -6,7 +6,7 @@ import pandas as pd
 from offpath_bench.logs.reading import Reading
 from offpath_bench.logs.sources import read_logs
 from offpath_bench.logs.tensors import as_tensordict
-from offpath_bench.tasks import find_task
+from offpath_bench.tasks.catalog import find_task
 
 # Each episode's length, and whether it is terminal or cut off.
 EPISODES = [(3, True), (4, False), (1, True), (2, False)]

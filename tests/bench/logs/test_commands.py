@@ -14,12 +14,13 @@ import torch
 from tensordict import TensorDict
 from typer.testing import CliRunner
 
-from offpath_bench import execution, load_policy
+from offpath_bench import load_policy
+from offpath_bench.base.errors import UserError
+from offpath_bench.base.workers import Ended
 from offpath_bench.cli import app
-from offpath_bench.errors import UserError
-from offpath_bench.matrix import load_matrix
-from offpath_bench.plan import plan_runs
-from offpath_bench.workers import Ended
+from offpath_bench.execution import jobs
+from offpath_bench.planning.matrix import load_matrix
+from offpath_bench.planning.plan import plan_runs
 from tests.bench.logs.samples import table
 from tests.bench.support import AIM, quiet
 
@@ -42,7 +43,7 @@ def without_workers(monkeypatch):
             job.work(quiet, 0)
             yield job, Ended()
 
-    monkeypatch.setattr(execution, "run_jobs", run_jobs)
+    monkeypatch.setattr(jobs, "run_jobs", run_jobs)
 
 
 def command(line):

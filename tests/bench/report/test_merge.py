@@ -3,8 +3,9 @@
 import pandas as pd
 import pytest
 
-from offpath_bench.errors import UserError
-from offpath_bench.groups import groups, only, shard
+from offpath_bench.base.errors import UserError
+from offpath_bench.planning.groups import groups
+from offpath_bench.planning.parts import only, shard
 from offpath_bench.results.collect import plan_table
 from offpath_bench.results.folder import require_nothing_lost, write_plan, write_results
 from offpath_bench.results.merge import merge

@@ -119,19 +119,19 @@ def test_results_without_a_single_score_still_give_a_page(tmp_path, outcome):
 
 
 def test_another_machine_goes_on_from_the_tables_alone(tmp_path, offpath):
-    cells = grid("bc vae_bc dqn", AIM, "random")
-    matrix, outcomes = write_matrix(tmp_path / "m.toml", cells), {"bc": 123, "vae_bc": FAILED}
-    earlier = results_folder(
-        tmp_path / "earlier", planned(cells), lambda run: outcomes.get(run.cell.algorithm)
-    )
+    cells = grid("bc vae_bc dqn", AIM, "random", seeds_together=2)
+    matrix, runs = write_matrix(tmp_path / "m.toml", cells, seeds=[0, 1]), planned(cells, seeds=[0, 1])
+    outcomes = dict(zip((run.id for run in runs), [120, 121, 122, FAILED], strict=False))
+    earlier = results_folder(tmp_path / "earlier", runs, lambda run: outcomes.get(run.id))
     write_report(merge([earlier]), tmp_path / "board")
     refused = offpath("run", matrix, "--out", "board", "--device", "cpu")
     assert refused.returncode == 2 and "--done board" in refused.stderr
 
     part = offpath("run", matrix, "--done", "board", "--only", "bc", "--only", "vae_bc", "--device", "cpu")
-    assert part.returncode == 0 and "1 to train on cpu, 1 finished already" in part.stdout
-    assert len(list(tmp_path.glob("results/test/runs/*"))) == 1
+    assert part.returncode == 0 and "1 to train on cpu, 3 finished already" in part.stdout
+    assert len(list(tmp_path.glob("results/test/runs/*/result.json"))) == 1
     results = merge([tmp_path / "board", tmp_path / "results" / "test"])
-    assert results.runs["status"].tolist() == ["ok", "ok"] and results.runs["final_return"][0] == 123
+    *kept, new = results.runs.itertuples()
+    assert [run.final_return for run in kept] == [120, 121, 122]
+    assert (new.status, new.dataset_steps, new.seeds_together) == ("ok", 200, 2) and len(new.hardware) > 3
     assert missing_runs(results)["algorithm"].tolist() == ["dqn"]
-    assert results.runs["dataset_steps"][1] == 200 and len(results.runs["hardware"][1]) > 3

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from offpath_bench.run_folder import Result, RunFolder
+from offpath_bench.storage.run_folder import Result, RunFolder
 from tests.bench.support import grid, planned, published
 
 
@@ -34,6 +34,11 @@ def test_a_cells_interval_is_students_and_one_seed_has_none(tmp_path):
     assert (three.return_low, three.return_high) == pytest.approx((12 - half, 12 + half), abs=2e-3)
     assert (three.score_low, three.score_high) == pytest.approx((60 - 5 * half, 60 + 5 * half), abs=1e-2)
     assert pd.isna([lone.return_std, lone.return_low, lone.score_high]).all()
+
+
+def test_small_returns_keep_their_digits_and_their_ranks(tmp_path):
+    board = board_of(tmp_path, planned(grid("pcl a2c", "Copy", "online")), [("ok", 1e-4 / 3), ("ok", 4e-4)])
+    assert board[["rank", "return_mean"]].values.tolist() == [[1, 4e-4], [2, 3.333333e-5]]
 
 
 def test_two_revisions_of_an_algorithm_are_never_averaged(tmp_path):

@@ -62,6 +62,13 @@ def test_the_interval_is_that_of_every_possible_resample():
     assert np.quantile(every, 0.965) <= high <= np.quantile(every, 0.985)
 
 
+def test_with_three_seeds_the_interval_is_as_rough_as_the_docs_say(monkeypatch):
+    monkeypatch.setattr("offpath_bench.results.statistics.RESAMPLES", 250)
+    draws = np.random.default_rng(0).normal(size=(300, 3, 3))
+    intervals = [iqm(a=a, b=b, c=c) for a, b, c in draws]
+    assert 0.75 < np.mean([low < 0 < high for _, low, high in intervals]) < 0.9
+
+
 def test_a_lone_seed_gives_no_interval_and_the_rows_order_plays_no_part():
     value, low, high = iqm(a=[1, 3], b=[2])
     assert value == 2 and math.isnan(low) and math.isnan(high)

@@ -115,7 +115,7 @@ CASES = {
         {"loss_qvalue": "qvalue_network", "loss_imitation": "imitation_network"},
         "action_value",
         "logit_penalty",
-        {"delay_value": False},
+        {"delay_qvalue": False},
     ),
 }
 

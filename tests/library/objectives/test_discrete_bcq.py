@@ -64,7 +64,7 @@ def test_it_recovers_the_behaviour_and_excludes_rare_and_unseen_actions():
         TensorDictModule(optimistic, ["observation"], ["action_value"]),
         TensorDictModule(logits, ["observation"], ["logits"]),
     )
-    loss = DiscreteBCQLoss(*networks, delay_value=False, logit_penalty=0.001)
+    loss = DiscreteBCQLoss(*networks, delay_qvalue=False, logit_penalty=0.001)
     optimizer, policy = torch.optim.Adam(loss.parameters(), lr=0.1), loss.policy()
     for _ in range(300):
         optimizer.zero_grad()
@@ -89,6 +89,6 @@ def test_a_threshold_of_one_and_several_heads_are_refused():
     with pytest.raises(ValueError, match="no action would be allowed"):
         DiscreteBCQLoss.from_specs(Unbounded(FEATURES), Categorical(3), threshold=1.0)
     with pytest.raises(ValueError, match="2 heads"):
-        DiscreteBCQLoss.from_specs(Unbounded(FEATURES), MultiCategorical([2, 2]), delay_value=False)(
+        DiscreteBCQLoss.from_specs(Unbounded(FEATURES), MultiCategorical([2, 2]), delay_qvalue=False)(
             episodes([3])
         )

@@ -1,0 +1,1 @@
+"""What any part of the harness may use: errors, files, processes and printing."""

@@ -1,0 +1,55 @@
+"""What the commands print of a source, and of a policy that learned from one."""
+
+from typing import Any
+
+from offpath_bench.base.console import say, show_table, warn
+from offpath_bench.logs.roles import listed
+from offpath_bench.tasks.spaces import Actions
+
+ORIGINS = {
+    "task": "from the task",
+    "option": "from the options",
+    "file": "from the file",
+    "assumed": "assumed",
+}
+
+
+def show_summary(summary: dict[str, Any], actions: Actions) -> None:
+    facts = {
+        "steps": "{steps:,}",
+        "episodes": "{episodes:,}: {terminated:,} terminated, {truncated:,} cut off",
+        "length": "mean {mean_length:,.1f}, from {min_length:,} to {max_length:,}",
+        "return": "mean {mean_return:,.6g}, deviation {std_return:,.3g}, "
+        "from {min_return:,.6g} to {max_return:,.6g}",
+        "dropped": "{dropped:,} rows that are cut off and have no next observation; {transitions:,} are left",
+    }
+    lines = {name: text.format(**summary) for name, text in facts.items()} | {
+        "observation": listed([each["name"] for each in summary["observations"]]),
+        "actions": f"{actions} ({ORIGINS[summary['action_space']['from']]})",
+        "constant": listed(summary["constant_columns"]),
+        "ignored": listed(summary["ignored_columns"]),
+    }
+    say("\n".join(f"{name:<12}{text}" for name, text in lines.items()) + "\n")
+    ranges = [(repr(each["name"]), f"{each['min']:g}", f"{each['max']:g}") for each in summary["actions"]]
+    show_table(["action", "min", "max"], ranges, numbers=["min", "max"])
+    for warning in summary["warnings"]:
+        warn(warning)
+
+
+def show_judgement(found: dict[str, Any]) -> None:
+    if found["method"] == "rollouts":
+        text = (
+            "Return on {task}: {mean_return:,.1f} ± {std_return:,.1f} over {episodes:,} episodes; "
+            "{discounted_return:,.1f} discounted by {gamma:g}"
+        )
+    else:
+        text = (
+            "Discounted by {gamma:g}, from the data's {start_states:,} start states:\n"
+            "  the policy's return, estimated by FQE  {fqe_estimate:,.5g}\n"
+            "  the data's own return                  {data_discounted_return:,.5g}\n"
+            "The first is an estimate, not a measured return. "
+            "The policy acts far from the data in {far_actions:.0%} of the states."
+        )
+    say(text.format(**found))
+    for warning in found["warnings"]:
+        warn(warning)

@@ -1,1 +1,0 @@
-"""Datasets: their recipes, their collection and their storage in Minari's format."""

@@ -1,0 +1,1 @@
+"""Making datasets and training runs, in worker processes or on a cluster."""

@@ -1,0 +1,1 @@
+"""Envs, and the steps that policies take in them."""

@@ -1,0 +1,1 @@
+"""Tasks and regimes, as plain data that loads without torch."""
