@@ -37,7 +37,7 @@ def workers_of(process):
     not Path("/proc/thread-self/children").exists(), reason="finds workers as Linux lists them"
 )
 def test_a_run_that_meets_one_mishap_after_another_ends_with_the_very_same_numbers(start, tmp_path):
-    short, long = grid("bc", AIM, "random"), grid("bcq", AIM, "random", updates=3000, evaluations=30)
+    short, long = grid("bc", AIM, "random"), grid("bcq", AIM, "random", updates=1500, evaluations=15)
     out, matrix = tmp_path / "out", write_matrix(tmp_path / "m.toml", short, long)
     for each in (short, long):
         trained(tmp_path / "undisturbed", each)

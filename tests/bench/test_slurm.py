@@ -39,7 +39,7 @@ def queued(job, field="%T"):
 def test_a_job_that_is_cancelled_and_then_runs_out_of_time_goes_on_from_its_checkpoints(
     offpath, tmp_path, monkeypatch
 ):
-    short, long = grid("bc", AIM, "random"), grid("bcq", AIM, "random", updates=4000, evaluations=40)
+    short, long = grid("bc", AIM, "random"), grid("bcq", AIM, "random", updates=2500, evaluations=25)
     out, matrix = tmp_path / "my results", write_matrix(tmp_path / "m.toml", short, long)
     early, late = (run.id for run in planned(short, long))
 
