@@ -8,7 +8,7 @@ quick: $(VENV)/.installed
 	$(BIN)/offpath run quick
 
 leaderboard: $(VENV)/.installed
-	$(BIN)/offpath report leaderboard $(wildcard results/cpu results/cpu-*-of-*) --out leaderboard
+	$(BIN)/offpath report leaderboard $(wildcard results/cpu results/cpu-*) --out leaderboard
 	$(BIN)/python -m offpath_leaderboard
 
 test: $(VENV)/.installed

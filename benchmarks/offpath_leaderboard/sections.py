@@ -17,7 +17,6 @@ from offpath_leaderboard.checks import FAILS, HOLDS, PENDING, UNDECIDED, measure
 from offpath_leaderboard.claims import CLAIMS
 
 BCQ_PAPER = ["bcq", "ddpg", "dqn", "bc", "vae_bc"]
-HEADLINE = ["bcq", "ddpg", "bc", "td3_bc", "iql", "anchored_pcl"]
 MARKS = {HOLDS: "✓", FAILS: "✗", UNDECIDED: "?"}
 
 
@@ -55,6 +54,17 @@ def _claims(results: Results) -> str:
         ours = "<br>".join([f"{claim.figure}:", *figures]) if figures else ""
         rows.append([claim.statement, verdict if verdict == PENDING else f"**{verdict}**", ours, claim.paper])
     return _table(["Claim", "Verdict", "Ours", "The paper's"], rows)
+
+
+def _headline(results: Results) -> str:
+    runs = measured(results)
+    verdicts = {claim.statement: overall([each.judge(runs)[0] for each in claim.checks]) for claim in CLAIMS}
+    rows = [
+        [kind, "<br>".join(statement for statement, verdict in verdicts.items() if verdict == kind)]
+        for kind in (HOLDS, FAILS, UNDECIDED, PENDING)
+        if kind in verdicts.values()
+    ]
+    return _table(["Verdict", "Claim"], rows)
 
 
 def _returns(query: str, algorithms: list[str], results: Results) -> str:
@@ -96,5 +106,5 @@ SECTIONS: dict[str, Callable[[Results], str]] = {
     "claims": _claims,
     "offline": partial(_returns, "dataset.notna()", [*BCQ_PAPER, "td3_bc", "iql", "pcl", "anchored_pcl"]),
     "online": partial(_returns, "dataset.isna()", ["pcl", "unified_pcl", "a2c", "dqn"]),
-    "headline": partial(_returns, "regime == 'imperfect'", HEADLINE),
+    "headline": _headline,
 }
