@@ -67,10 +67,9 @@ def _headline(results: Results) -> str:
     return _table(["Verdict", "Claim"], rows)
 
 
-def _returns(query: str, algorithms: list[str], results: Results) -> str:
-    """A row for each contest that has begun."""
-    wanted, board = results.wanted.query(query), leaderboard(results.runs).query(query)
-    offline, rows = wanted["dataset"].notna().any(), []
+def _returns(offline: bool, algorithms: list[str], results: Results) -> str:
+    """A row for each contest that has begun, and their curves."""
+    board, rows = leaderboard(results.runs[results.runs["dataset"].notna() == offline]), []
     for regime in REGIMES:
         for task in dict.fromkeys([*BUILT_IN_TASKS, *sorted(set(board["task"]))]):
             cells = board[(board["task"] == task) & (board["regime"] == regime)].set_index("algorithm")
@@ -82,7 +81,8 @@ def _returns(query: str, algorithms: list[str], results: Results) -> str:
                 ]
                 rows.append([task, f"`{regime}`", *data, *figures])
     headings = ["Task", "Regime", *(["Data"] if offline else []), *(f"`{name}`" for name in algorithms)]
-    return _table(headings, rows) if rows else "Not run yet."
+    figure = f"![Learning curves](figures/cpu-{'offline' if offline else 'online'}.png)"
+    return f"{_table(headings, rows)}\n\n{figure}" if rows else "Not run yet."
 
 
 def _cell(cell: Any, decimals: int) -> str:
@@ -104,7 +104,7 @@ def _table(headings: list[str], rows: Iterable[list[str]]) -> str:
 SECTIONS: dict[str, Callable[[Results], str]] = {
     "status": _status,
     "claims": _claims,
-    "offline": partial(_returns, "dataset.notna()", [*BCQ_PAPER, "td3_bc", "iql", "pcl", "anchored_pcl"]),
-    "online": partial(_returns, "dataset.isna()", ["pcl", "unified_pcl", "a2c", "dqn"]),
+    "offline": partial(_returns, True, [*BCQ_PAPER, "td3_bc", "iql", "pcl", "anchored_pcl"]),
+    "online": partial(_returns, False, ["pcl", "unified_pcl", "a2c", "dqn"]),
     "headline": _headline,
 }

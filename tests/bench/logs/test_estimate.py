@@ -46,7 +46,8 @@ def test_the_estimate_is_the_exact_value_on_a_tabular_mdp():
         estimate = estimate_value(steps, policy, task, gamma=GAMMA, updates=800, seed=0, report=quiet)
         assert estimate.fqe_estimate == pytest.approx(exact[-1], rel=0.05)
     assert exact[0] > 1.5 * exact[1] and (estimate.start_states, estimate.far_actions) == (6000, 0)
-    assert estimate.data_discounted_return == pytest.approx(logs.steps.returns(GAMMA).mean())
+    discounted = sum(GAMMA**step * each["reward"].sum().item() for step, each in enumerate(rows))
+    assert estimate.data_discounted_return == pytest.approx(discounted / 6000)
     assert ["cut off" in warning for warning in estimate.warnings] == [True]
 
 

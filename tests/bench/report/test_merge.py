@@ -33,7 +33,7 @@ def one_run():
 @pytest.mark.parametrize("name", ["NA", "007", "=1+1", "'=1", 'a,"b"\nc', "é"])
 def test_shards_merge_into_the_bytes_of_the_whole_even_if_some_are_empty(tmp_path, name):
     runs = planned(grid("bc bcq", "Pendulum-v1", "random online"), name=name, seeds=[2**63 - 1, 5, 30])
-    parts = [shard(runs, number, 5) for number in range(1, 6)]
+    parts = [shard(runs, number, 9) for number in range(1, 10)]
     assert sorted(run.id for part in parts for run in part) == sorted(run.id for run in runs) and [] in parts
     merged = merge([folder_with(tmp_path / str(number), part) for number, part in enumerate(parts)])
     assert set(merged.runs["matrix"]) == {name}
