@@ -51,7 +51,9 @@ def _pictures(
     entries: pd.DataFrame, curves: pd.DataFrame, draw: Draw, name: str, caption: str
 ) -> Iterator[Picture]:
     curves = curves.dropna(subset="return_mean")
-    for sheet in sheets(entries):
+    # A regime that has begun keeps a panel for each task, so that the columns line up.
+    begun = entries["regime"][entries["run_id"].isin(curves["run_id"])]
+    for sheet in sheets(entries[entries["regime"].isin(begun)]):
         legend: Legend = {}
         for axes, runs in sheet.panels:
             points = curves.merge(runs[["run_id", "entrant"]])

@@ -37,7 +37,7 @@ class Column:
 
     def text(self, value: Any) -> str:
         if isinstance(value, float):
-            return f"{value:,.2f}" if self.name.startswith("probability") else f"{value:,.1f}"
+            return f"{value:.3g}" if abs(value) < 10 else f"{value:,.1f}"
         return f"{value:,}" if self.is_number and self.name != "seed" else str(value)
 
 
