@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from offpath_bench.planning.matrix import load_matrix
-from offpath_bench.planning.plan import plan_runs
+from offpath_bench.matrix.file import load_matrix
+from offpath_bench.matrix.plan import plan_runs
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from offpath_bench.planning.matrix import load_matrix
-from offpath_bench.planning.plan import plan_runs
-from offpath_bench.results.collect import plan_table
-from offpath_bench.results.folder import write_results
-from offpath_bench.results.merge import merge
-from offpath_bench.results.statistics import Estimate
+from offpath_bench.matrix.file import load_matrix
+from offpath_bench.matrix.plan import plan_runs
+from offpath_bench.matrix.results.collect import plan_table
+from offpath_bench.matrix.results.folder import write_results
+from offpath_bench.matrix.results.merge import merge
+from offpath_bench.matrix.results.statistics import Interval
 from offpath_leaderboard import checks
 from offpath_leaderboard.__main__ import refreshed_pages
 from offpath_leaderboard.checks import FAILS, HOLDS, PENDING, UNDECIDED, Check
@@ -79,7 +79,7 @@ def test_a_difference_has_welchs_interval_and_cells_are_averaged():
     ],
 )
 def test_a_verdict_needs_the_whole_interval(rule, low, high, rival, verdict):
-    assert rule(Estimate((low + high) / 2, low, high), rival) == verdict
+    assert rule(Interval((low + high) / 2, low, high), rival) == verdict
 
 
 def test_a_claim_is_as_weak_as_its_weakest_check():

@@ -9,15 +9,15 @@ if TYPE_CHECKING:
     from torchrl.data.replay_buffers import Sampler
 
     from offpath_bench.algorithms.agent import Agent, Context
-    from offpath_bench.logs.buffer import LoadedLogs
-    from offpath_bench.logs.sources import Source
+    from offpath_bench.data.logs.buffer import LoadedLogs
+    from offpath_bench.data.logs.sources import LogSource
     from offpath_bench.training.policy import Builder
 
 __all__ = ["Agent", "Context", "load_logs", "load_policy"]
 
 
 def load_logs(
-    source: "Source",
+    source: "LogSource",
     *,
     task: str | None = None,
     batch_size: int = 256,
@@ -30,7 +30,7 @@ def load_logs(
     `offpath data inspect`: `columns`, `decimal`, `time_limit`, `discrete_actions`, `action_low`,
     `action_high` and `clip_actions`. Bad data raises a `ValueError`, and an assumption gives a warning.
     """
-    from offpath_bench.logs.buffer import load
+    from offpath_bench.data.logs.buffer import load
 
     return load(source, task, batch_size, sampler, options)
 
@@ -42,7 +42,7 @@ def load_policy(
 
     A run of your own algorithm needs its `builder`.
     """
-    from offpath_bench.policies.load import load
+    from offpath_bench.runs.load import load
 
     return load(Path(run_folder), device, builder)
 

@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from offpath_bench.base.errors import UserError
+from offpath_bench.support.errors import UserError
 
 
 def main() -> None:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from offpath_bench.results.merge import merge
+from offpath_bench.matrix.results.merge import merge
 from offpath_leaderboard.sections import filled
 
 MATRIX = "cpu"

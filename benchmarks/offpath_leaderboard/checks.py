@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from offpath_bench.matrix.results.statistics import Interval, t_quantile
+from offpath_bench.matrix.results.tables import SCORED, Results
 from offpath_bench.report.entrants import entries
-from offpath_bench.results.statistics import Estimate, t_quantile
-from offpath_bench.results.tables import SCORED, Results
 
 HOLDS, FAILS, UNDECIDED, PENDING = "holds", "does not hold", "undecided at this budget", "not run yet"
 # A lead must pass this, so that two policies which have learned nothing decide no claim.
@@ -21,25 +21,25 @@ NEAR = 25.0
 DATA = "algorithm == 'data'"
 
 # From the estimate, and the rival's own level.
-Rule = Callable[[Estimate, float], str]
+Rule = Callable[[Interval, float], str]
 
 
-def above(found: Estimate, rival: float) -> str:
+def above(found: Interval, rival: float) -> str:
     return _verdict(found.low > LEAST_LEAD, found.high < -LEAST_LEAD)
 
 
-def below(found: Estimate, rival: float) -> str:
+def below(found: Interval, rival: float) -> str:
     return _verdict(found.high < -LEAST_LEAD, found.low > LEAST_LEAD)
 
 
-def matches(found: Estimate, rival: float) -> str:
+def matches(found: Interval, rival: float) -> str:
     allowed = -max(MATCH_SHARE * rival, LEAST_LEAD)
     return _verdict(
         (found.low > allowed and rival > LEAST_LEAD) or found.low > LEAST_LEAD, found.high < allowed
     )
 
 
-def near(found: Estimate, rival: float) -> str:
+def near(found: Interval, rival: float) -> str:
     return _verdict(found.low > -NEAR and found.high < NEAR, found.low > NEAR or found.high < -NEAR)
 
 
@@ -54,7 +54,7 @@ class Check:
     theirs: str | None = None
     measure: str = "score"
 
-    def judge(self, runs: pd.DataFrame) -> tuple[str, Estimate | None]:
+    def judge(self, runs: pd.DataFrame) -> tuple[str, Interval | None]:
         sides = [runs.query(self.scope).query(side) for side in (self.ours, self.theirs) if side]
         if any(side.empty for side in sides):
             raise ValueError(f"the matrix has no runs for {self}")
@@ -74,16 +74,16 @@ def overall(verdicts: list[str]) -> str:
     return next((each for each in (PENDING, FAILS, UNDECIDED) if each in verdicts), HOLDS)
 
 
-def difference(ours: list[np.ndarray], theirs: list[np.ndarray] | None = None) -> Estimate:
+def difference(ours: list[np.ndarray], theirs: list[np.ndarray] | None = None) -> Interval:
     """Of the means over cells, with Welch and Satterthwaite's interval: a bootstrap's is too narrow."""
     weighted = [each / len(ours) for each in ours] + [-each / len(theirs or []) for each in theirs or []]
     value = float(sum(each.mean() for each in weighted))
     variances = np.array([each.var(ddof=1) / len(each) for each in weighted])
     if not variances.any():
-        return Estimate(value, value, value)
+        return Interval(value, value, value)
     freedom = variances.sum() ** 2 / (variances**2 / [len(each) - 1 for each in weighted]).sum()
     half = float(t_quantile(freedom)) * math.sqrt(variances.sum())
-    return Estimate(value, value - half, value + half)
+    return Interval(value, value - half, value + half)
 
 
 def measured(results: Results) -> pd.DataFrame:

@@ -7,12 +7,12 @@ from typing import Any
 
 import pandas as pd
 
+from offpath_bench.matrix.results.leaderboard import leaderboard
+from offpath_bench.matrix.results.statistics import Interval
+from offpath_bench.matrix.results.tables import Results
+from offpath_bench.regimes.catalog import REGIMES
 from offpath_bench.report.coverage import caveats
-from offpath_bench.results.leaderboard import leaderboard
-from offpath_bench.results.statistics import Estimate
-from offpath_bench.results.tables import Results
-from offpath_bench.tasks.catalog import BUILT_IN_TASKS
-from offpath_bench.tasks.regimes import REGIMES
+from offpath_bench.tasks.catalog import PCL_PAPER_TASKS
 from offpath_leaderboard.checks import FAILS, HOLDS, PENDING, UNDECIDED, measured, overall
 from offpath_leaderboard.claims import CLAIMS
 
@@ -71,7 +71,7 @@ def _returns(offline: bool, algorithms: list[str], results: Results) -> str:
     """A row for each contest that has begun, and their curves."""
     board, rows = leaderboard(results.runs[results.runs["dataset"].notna() == offline]), []
     for regime in REGIMES:
-        for task in dict.fromkeys([*BUILT_IN_TASKS, *sorted(set(board["task"]))]):
+        for task in dict.fromkeys([*PCL_PAPER_TASKS, *sorted(set(board["task"]))]):
             cells = board[(board["task"] == task) & (board["regime"] == regime)].set_index("algorithm")
             if not cells.empty:
                 data = [f"{cells['data_return'].mean():,.0f}"] if offline else []
@@ -92,7 +92,7 @@ def _cell(cell: Any, decimals: int) -> str:
     return f"**{text}**" if pd.notna(cell["rank"]) and cell["rank"] == 1 else text
 
 
-def _signed(found: Estimate) -> str:
+def _signed(found: Interval) -> str:
     return f"{found.value:+z.1f} ({found.low:z.1f} to {found.high:z.1f})"
 
 

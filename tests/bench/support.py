@@ -8,13 +8,13 @@ import torch
 from tensordict import TensorDict
 
 from offpath_bench.algorithms.registry import ALGORITHMS
-from offpath_bench.execution.make_dataset import ensure_dataset
-from offpath_bench.planning.matrix import Matrix
-from offpath_bench.planning.plan import plan_runs
-from offpath_bench.results.collect import collect_runs, plan_table
-from offpath_bench.results.folder import write_results
-from offpath_bench.storage.run_folder import Result, RunFolder
-from offpath_bench.training.run import train
+from offpath_bench.matrix.file import Matrix
+from offpath_bench.matrix.plan import plan_runs
+from offpath_bench.matrix.results.collect import collect_runs, plan_table
+from offpath_bench.matrix.results.folder import write_results
+from offpath_bench.regimes.making import ensure_dataset
+from offpath_bench.runs.folder import Result, RunFolder
+from offpath_bench.runs.train import train
 from offpath_bench.training.team import Team
 
 AIM, RAISES, DIES, PIXELS, LAKE = (

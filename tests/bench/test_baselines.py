@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 from torchrl.envs import ExplorationType, set_exploration_type
 
-from offpath_bench.simulation.steps import episode_lengths
+from offpath_bench.tasks.steps import episode_lengths
 from tests.bench.support import AIM, SMALL, batches, grid, learner_of, small, team_of
 
 

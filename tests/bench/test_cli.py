@@ -14,7 +14,7 @@ import torch
 from tensordict import TensorDict
 
 from offpath_bench import load_policy
-from offpath_bench.base.errors import UserError
+from offpath_bench.support.errors import UserError
 from tests.bench.support import AIM, DIES, RAISES, grid, write_matrix
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

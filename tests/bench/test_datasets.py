@@ -9,11 +9,11 @@ from tensordict import TensorDict
 from tensordict.nn import TensorDictModule
 from torchrl.data import Bounded
 
-from offpath_bench.base.errors import UserError
-from offpath_bench.execution.make_dataset import ensure_dataset
-from offpath_bench.simulation.behaviour import BehaviourPolicy
-from offpath_bench.storage.datasets import read_dataset
-from offpath_bench.tasks.regimes import REGIMES
+from offpath_bench.data.store import read_dataset
+from offpath_bench.regimes.catalog import REGIMES
+from offpath_bench.regimes.making import ensure_dataset
+from offpath_bench.support.errors import UserError
+from offpath_bench.tasks.behaviour import BehaviourPolicy
 from tests.bench.support import AIM, NEVER, grid, planned, quiet
 
 

@@ -1,12 +1,18 @@
 import pytest
 import torch
 
-from offpath_bench.base.errors import UserError
-from offpath_bench.experts.catalog import BUNDLED, ExpertFiles, find_expert, find_references, user_folder
-from offpath_bench.experts.network import load_expert
-from offpath_bench.experts.ppo import Recipe
-from offpath_bench.experts.train import train_expert
-from offpath_bench.simulation.episodes import greedy_returns
+from offpath_bench.evaluation.rollouts import greedy_returns
+from offpath_bench.regimes.experts.catalog import (
+    BUNDLED,
+    ExpertFiles,
+    find_expert,
+    find_references,
+    user_folder,
+)
+from offpath_bench.regimes.experts.network import load_expert
+from offpath_bench.regimes.experts.ppo import Recipe
+from offpath_bench.regimes.experts.train import train_expert
+from offpath_bench.support.errors import UserError
 from offpath_bench.tasks.catalog import find_task
 from tests.bench.support import AIM, grid, planned
 

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from offpath_bench.base.errors import UserError
-from offpath_bench.planning.matrix import bundled_matrices, load_matrix
-from offpath_bench.planning.plan import plan_runs
+from offpath_bench.matrix.file import bundled_matrices, load_matrix
+from offpath_bench.matrix.plan import plan_runs
+from offpath_bench.support.errors import UserError
 from tests.bench.support import PIXELS, grid, planned, write_matrix
 
 USUAL = {"evaluations": 5, "evaluation_episodes": 10, "value_pairs": 20, "value_steps": 500}

@@ -9,8 +9,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from offpath_bench.storage.datasets import is_intact
-from offpath_bench.training.run import train
+from offpath_bench.data.store import is_intact
+from offpath_bench.runs.train import train
 from tests.bench.support import (
     AIM,
     CPU,

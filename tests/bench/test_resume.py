@@ -6,13 +6,13 @@ from pickle import UnpicklingError
 import pytest
 import torch
 
-from offpath_bench.base.errors import UserError
-from offpath_bench.base.workers import Stopped
-from offpath_bench.execution.make_dataset import ensure_dataset
-from offpath_bench.storage.datasets import read_dataset
-from offpath_bench.storage.run_folder import RunFolder
+from offpath_bench.data.store import read_dataset
+from offpath_bench.regimes.making import ensure_dataset
+from offpath_bench.runs.folder import RunFolder
+from offpath_bench.runs.train import train
+from offpath_bench.support.errors import UserError
+from offpath_bench.support.workers import Stopped
 from offpath_bench.training.checkpoints import Checkpoints
-from offpath_bench.training.run import train
 from tests.bench.support import (
     AIM,
     CPU,

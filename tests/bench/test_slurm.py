@@ -7,9 +7,9 @@ import subprocess
 import pandas as pd
 import pytest
 
-from offpath_bench.base.errors import UserError
-from offpath_bench.execution import slurm
-from offpath_bench.execution.jobs import Setup
+from offpath_bench.matrix import slurm
+from offpath_bench.matrix.jobs import Setup
+from offpath_bench.support.errors import UserError
 from tests.bench.support import (
     AIM,
     checkpoints_in,

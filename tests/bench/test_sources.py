@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 import torch
 
-from offpath_bench.simulation.steps import episode_lengths, episode_sums
-from offpath_bench.storage.datasets import read_dataset
+from offpath_bench.data.store import read_dataset
+from offpath_bench.tasks.steps import episode_lengths, episode_sums
 from offpath_bench.training.checkpoints import Checkpoints
 from offpath_bench.training.priorities import Priorities
 from offpath_bench.training.update import update

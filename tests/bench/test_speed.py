@@ -8,11 +8,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from offpath_bench.base.errors import UserError
-from offpath_bench.planning.costs import Line, Speeds, run_seconds
+from offpath_bench.matrix.costs import Line, Speeds, run_seconds
 from offpath_bench.speed import benchmark, contests
 from offpath_bench.speed.rival import d3rlpy_bcq
 from offpath_bench.speed.timing import flops
+from offpath_bench.support.errors import UserError
 from tests.bench.support import CPU, grid, planned
 
 pytestmark = pytest.mark.usefixtures("shared_cache")

@@ -3,12 +3,12 @@ import pytest
 import torch
 from tensordict import TensorDict
 
-from offpath_bench.experts.catalog import find_expert
-from offpath_bench.experts.network import load_expert
-from offpath_bench.simulation.episodes import true_values
-from offpath_bench.simulation.simulator import restore
-from offpath_bench.storage.datasets import read_dataset
+from offpath_bench.data.store import read_dataset
+from offpath_bench.evaluation.rollouts import true_values
+from offpath_bench.regimes.experts.catalog import find_expert
+from offpath_bench.regimes.experts.network import load_expert
 from offpath_bench.tasks.catalog import find_task, make_gym_env
+from offpath_bench.tasks.states import restore
 from tests.bench.support import AIM, SMALL, grid, prepared, trained
 
 

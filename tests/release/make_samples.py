@@ -17,18 +17,18 @@ from pathlib import Path
 import torch
 
 from offpath_bench import load_policy
-from offpath_bench.base.workers import Stopped
-from offpath_bench.experts.catalog import ExpertFiles, user_folder
-from offpath_bench.experts.ppo import Recipe
-from offpath_bench.experts.train import train_expert
-from offpath_bench.planning.costs import TYPICAL
-from offpath_bench.planning.matrix import load_matrix
-from offpath_bench.planning.plan import plan_runs
-from offpath_bench.simulation.envs import task_specs
-from offpath_bench.simulation.episodes import greedy
-from offpath_bench.storage.run_folder import RunFolder
+from offpath_bench.evaluation.rollouts import greedy
+from offpath_bench.matrix.costs import TYPICAL
+from offpath_bench.matrix.file import load_matrix
+from offpath_bench.matrix.plan import plan_runs
+from offpath_bench.regimes.experts.catalog import ExpertFiles, user_folder
+from offpath_bench.regimes.experts.ppo import Recipe
+from offpath_bench.regimes.experts.train import train_expert
+from offpath_bench.runs.folder import RunFolder
+from offpath_bench.runs.train import train
+from offpath_bench.support.workers import Stopped
 from offpath_bench.tasks.catalog import find_task
-from offpath_bench.training.run import train
+from offpath_bench.tasks.envs import task_specs
 from tests.bench.support import CPU, NEVER, grid, quiet, write_matrix
 
 SAMPLES = Path(__file__).with_name("samples")

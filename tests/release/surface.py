@@ -9,13 +9,13 @@ import typer
 from offpath_bench.algorithms.options import UserOptions
 from offpath_bench.algorithms.registry import ALGORITHMS
 from offpath_bench.cli import app
-from offpath_bench.logs.buffer import LoadedLogs
-from offpath_bench.planning.matrix import FQE, Data, Grid, Matrix, bundled_matrices
+from offpath_bench.data.logs.buffer import LoadedLogs
+from offpath_bench.matrix.file import FQE, Data, Grid, Matrix, bundled_matrices
+from offpath_bench.matrix.results.leaderboard import LEADERBOARD_COLUMNS
+from offpath_bench.matrix.results.tables import CURVE_COLUMNS, PLAN_COLUMNS, RUN_COLUMNS
+from offpath_bench.regimes.catalog import REGIMES
 from offpath_bench.report.aggregates import AGGREGATE_COLUMNS, PAIR_COLUMNS
-from offpath_bench.results.leaderboard import LEADERBOARD_COLUMNS
-from offpath_bench.results.tables import CURVE_COLUMNS, PLAN_COLUMNS, RUN_COLUMNS
-from offpath_bench.tasks.catalog import BUILT_IN_TASKS
-from offpath_bench.tasks.regimes import REGIMES
+from offpath_bench.tasks.catalog import PCL_PAPER_TASKS
 
 MODULES = "offpath offpath.data offpath.envs offpath.functional offpath.tabular offpath_bench"
 METHODS = "from_specs policy make_value_estimator set_keys step solve sample extend"
@@ -41,7 +41,7 @@ def surface():
     ).items():
         keys = (key + _default(field.default) for key, field in model.model_fields.items())
         yield f"[{name}] {' '.join(keys)}"
-    for kind, names in {"tasks": BUILT_IN_TASKS, "regimes": REGIMES, "matrices": bundled_matrices()}.items():
+    for kind, names in {"tasks": PCL_PAPER_TASKS, "regimes": REGIMES, "matrices": bundled_matrices()}.items():
         yield f"{kind}: {' '.join(names)}"
     for name, columns in TABLES.items():
         yield f"{name}.csv: {' '.join(columns)}"

@@ -9,19 +9,19 @@ import pandas as pd
 import pytest
 
 from offpath_bench import load_logs, load_policy
-from offpath_bench.experts.catalog import find_expert
-from offpath_bench.experts.network import load_expert
-from offpath_bench.planning.costs import Speeds
-from offpath_bench.planning.matrix import FQE, load_matrix
-from offpath_bench.planning.plan import plan_runs
-from offpath_bench.policies.evaluate import estimated
-from offpath_bench.results.folder import write_results
-from offpath_bench.results.merge import merge
-from offpath_bench.simulation.episodes import greedy_returns
-from offpath_bench.storage.datasets import is_intact, read_dataset
-from offpath_bench.storage.run_folder import RunFolder
+from offpath_bench.data.store import is_intact, read_dataset
+from offpath_bench.evaluation.rollouts import greedy_returns
+from offpath_bench.matrix.costs import Speeds
+from offpath_bench.matrix.file import FQE, load_matrix
+from offpath_bench.matrix.plan import plan_runs
+from offpath_bench.matrix.results.folder import write_results
+from offpath_bench.matrix.results.merge import merge
+from offpath_bench.regimes.experts.catalog import find_expert
+from offpath_bench.regimes.experts.network import load_expert
+from offpath_bench.runs.evaluate import estimated
+from offpath_bench.runs.folder import RunFolder
+from offpath_bench.runs.train import train
 from offpath_bench.tasks.catalog import find_task
-from offpath_bench.training.run import train
 from tests.bench.support import CPU, NEVER, quiet
 from tests.release.make_samples import SAMPLES, behaviour
 

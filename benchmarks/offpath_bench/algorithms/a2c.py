@@ -25,8 +25,8 @@ class EpisodeA2CLoss(A2CLoss):
 
 
 def build(context: Context[PathOptions]) -> Agent:
-    options, spaces = context.options, read_specs(context.observation_spec, context.action_spec)
-    actor, value = (each.to(context.device) for each in actor_and_value(spaces, **pcl_paper_network(context)))
+    options, specs = context.options, read_specs(context.observation_spec, context.action_spec)
+    actor, value = (each.to(context.device) for each in actor_and_value(specs, **pcl_paper_network(context)))
     loss = EpisodeA2CLoss(
         actor,
         value,

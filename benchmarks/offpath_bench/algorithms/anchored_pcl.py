@@ -32,8 +32,8 @@ class AnchoredPCLLoss(nn.Module):
 
 
 def build(context: Context[AnchoredPCLOptions]) -> Agent:
-    options, spaces = context.options, read_specs(context.observation_spec, context.action_spec)
-    (actor, value), (behaviour, _) = (actor_and_value(spaces, options.hidden, False) for _ in range(2))
+    options, specs = context.options, read_specs(context.observation_spec, context.action_spec)
+    (actor, value), (behaviour, _) = (actor_and_value(specs, options.hidden, False) for _ in range(2))
     pcl = PCLLoss(
         actor,
         value,

@@ -13,7 +13,7 @@ from offpath import ConditionalVAE
 from offpath.functional import gaussian_kl
 from offpath.modules.layers import ActionRange, FeatureMLP
 from offpath.modules.networks import action_vae
-from offpath.modules.specs import Spaces, action_bounds, is_discrete, read_specs
+from offpath.modules.specs import Specs, action_bounds, is_discrete, read_specs
 from offpath_bench.algorithms.agent import Agent, Context
 from offpath_bench.algorithms.options import Options, VAEOptions
 from offpath_bench.algorithms.parts import adam
@@ -40,17 +40,17 @@ class VAELoss(nn.Module):
 
 
 def build(context: Context[Options]) -> Agent:
-    spaces, hidden = read_specs(context.observation_spec, context.action_spec), context.options.hidden
-    if is_discrete(spaces.action_spec):
+    specs, hidden = read_specs(context.observation_spec, context.action_spec), context.options.hidden
+    if is_discrete(specs.action_spec):
         # BCLoss looks for the logits under the action's key.
-        logits = FeatureMLP(spaces.features, hidden, spaces.action_spec.space.n)
-        actor = TensorDictModule(logits, spaces.observation_keys, ["action"])
+        logits = FeatureMLP(specs.features, hidden, specs.action_spec.space.n)
+        actor = TensorDictModule(logits, specs.observation_keys, ["action"])
         policy = TensorDictSequential(
             actor, TensorDictModule(partial(torch.argmax, dim=-1), ["action"], ["action"])
         )
         loss = CloningLoss(actor, loss_function="cross_entropy")
     else:
-        policy = deterministic_actor(spaces, hidden)
+        policy = deterministic_actor(specs, hidden)
         loss = CloningLoss(policy, loss_function="l2")
     policy.to(context.device)
     loss.to(context.device)
@@ -58,9 +58,9 @@ def build(context: Context[Options]) -> Agent:
 
 
 def build_vae(context: Context[VAEOptions]) -> Agent:
-    options, spaces = context.options, read_specs(context.observation_spec, context.action_spec)
-    vae = action_vae(spaces, options.hidden, None, options.latent_clip)
-    loss = VAELoss(vae, ActionRange(*action_bounds(spaces.action_spec))).to(context.device)
+    options, specs = context.options, read_specs(context.observation_spec, context.action_spec)
+    vae = action_vae(specs, options.hidden, None, options.latent_clip)
+    loss = VAELoss(vae, ActionRange(*action_bounds(specs.action_spec))).to(context.device)
     return Agent(
         loss=loss,
         policy=vae,
@@ -69,7 +69,7 @@ def build_vae(context: Context[VAEOptions]) -> Agent:
     )
 
 
-def deterministic_actor(spaces: Spaces, hidden: Sequence[int]) -> TensorDictModule:
-    low, high = action_bounds(spaces.action_spec)
-    network = FeatureMLP(spaces.features, hidden, len(low), after=[nn.Tanh(), ActionRange(low, high)])
-    return TensorDictModule(network, spaces.observation_keys, ["action"])
+def deterministic_actor(specs: Specs, hidden: Sequence[int]) -> TensorDictModule:
+    low, high = action_bounds(specs.action_spec)
+    network = FeatureMLP(specs.features, hidden, len(low), after=[nn.Tanh(), ActionRange(low, high)])
+    return TensorDictModule(network, specs.observation_keys, ["action"])

@@ -9,7 +9,7 @@ from torchrl.objectives import DDPGLoss
 
 from offpath.modules.dense import relu_layers
 from offpath.modules.layers import ActionRange, FeatureMLP
-from offpath.modules.specs import Spaces, action_bounds, read_specs
+from offpath.modules.specs import Specs, action_bounds, read_specs
 from offpath_bench.algorithms.agent import Agent, Context
 from offpath_bench.algorithms.bc import deterministic_actor
 from offpath_bench.algorithms.options import DDPGOptions
@@ -19,11 +19,11 @@ from offpath_bench.algorithms.parts import adam, target_updater
 class Critic(nn.Module):
     """The action joins at the second layer. TorchRL's `DdpgMlpQNet` is lazy and does not scale actions."""
 
-    def __init__(self, spaces: Spaces, hidden: Sequence[int]) -> None:
+    def __init__(self, specs: Specs, hidden: Sequence[int]) -> None:
         super().__init__()
         first, *rest = hidden
-        self.actions = ActionRange(*action_bounds(spaces.action_spec))
-        self.embed = FeatureMLP(spaces.features, [], first, after=[nn.ReLU()])
+        self.actions = ActionRange(*action_bounds(specs.action_spec))
+        self.embed = FeatureMLP(specs.features, [], first, after=[nn.ReLU()])
         self.head = nn.Sequential(*relu_layers([first + len(self.actions.center), *(rest or [first]), 1]))
 
     def forward(self, observation: Tensor, action: Tensor) -> Tensor:
@@ -31,9 +31,9 @@ class Critic(nn.Module):
 
 
 def build(context: Context[DDPGOptions]) -> Agent:
-    options, spaces = context.options, read_specs(context.observation_spec, context.action_spec)
-    actor = deterministic_actor(spaces, options.hidden).to(context.device)
-    critic = ValueOperator(Critic(spaces, options.hidden), in_keys=["observation", "action"]).to(
+    options, specs = context.options, read_specs(context.observation_spec, context.action_spec)
+    actor = deterministic_actor(specs, options.hidden).to(context.device)
+    critic = ValueOperator(Critic(specs, options.hidden), in_keys=["observation", "action"]).to(
         context.device
     )
     loss = DDPGLoss(actor, critic, delay_actor=True, delay_value=True)

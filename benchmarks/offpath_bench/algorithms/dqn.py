@@ -91,15 +91,15 @@ class EpisodeDQNLoss(_PaperDQNLoss):
 
 
 def build(context: Context[DQNOptions]) -> Agent:
-    options, spaces = context.options, read_specs(context.observation_spec, context.action_spec)
+    options, specs = context.options, read_specs(context.observation_spec, context.action_spec)
     kind: type[DQNLoss] = DQNLoss if context.network == "mlp" else EpisodeDQNLoss
-    if is_discrete(spaces.action_spec):
-        size, greedy = spaces.action_spec.space.n, QValueModule(action_space="categorical")
+    if is_discrete(specs.action_spec):
+        size, greedy = specs.action_spec.space.n, QValueModule(action_space="categorical")
     else:
-        kind, bins = BinnedDQNLoss, Bins(*action_bounds(spaces.action_spec), options.bins)
+        kind, bins = BinnedDQNLoss, Bins(*action_bounds(specs.action_spec), options.bins)
         size = len(bins.low) * options.bins
         greedy = TensorDictModule(bins, ["action_value"], ["action_value", "action"])
-    (network,) = readouts(spaces, sizes={"action_value": size}, **pcl_paper_network(context))
+    (network,) = readouts(specs, sizes={"action_value": size}, **pcl_paper_network(context))
     policy = TensorDictSequential(network, greedy).to(context.device)
     loss = kind(policy, double_dqn=options.double, action_space="categorical")
     # The estimator wants the name of some output, though the subclasses hand it their own next values.

@@ -31,12 +31,12 @@ class BoundedMean(nn.Module):
 
 
 def build(context: Context[IQLOptions]) -> Agent:
-    options, spaces = context.options, read_specs(context.observation_spec, context.action_spec)
-    actions = ActionRange(*action_bounds(spaces.action_spec))
-    network = FeatureMLP(spaces.features, options.hidden, len(actions.center), after=[BoundedMean(actions)])
-    gaussian = TensorDictModule(network, spaces.observation_keys, ["loc", "scale"]).to(context.device)
-    critics = [action_network(spaces, options.hidden, 1, "state_action_value") for _ in range(2)]
-    (value,) = readouts(spaces, options.hidden, False, {"state_value": 1})
+    options, specs = context.options, read_specs(context.observation_spec, context.action_spec)
+    actions = ActionRange(*action_bounds(specs.action_spec))
+    network = FeatureMLP(specs.features, options.hidden, len(actions.center), after=[BoundedMean(actions)])
+    gaussian = TensorDictModule(network, specs.observation_keys, ["loc", "scale"]).to(context.device)
+    critics = [action_network(specs, options.hidden, 1, "state_action_value") for _ in range(2)]
+    (value,) = readouts(specs, options.hidden, False, {"state_value": 1})
     loss = IQLLoss(
         ProbabilisticActor(gaussian, in_keys=["loc", "scale"], distribution_class=IndependentNormal),
         [critic.to(context.device) for critic in critics],

@@ -8,10 +8,10 @@ from pkgutil import resolve_name
 from typing import Any, Literal, get_args
 
 from offpath_bench.algorithms import options
-from offpath_bench.base.errors import UserError, unknown
-from offpath_bench.base.files import checksum
+from offpath_bench.regimes.catalog import Regime
+from offpath_bench.support.errors import UserError, unknown
+from offpath_bench.support.files import checksum
 from offpath_bench.tasks.catalog import Kind, Task
-from offpath_bench.tasks.regimes import Regime
 
 Overrides = dict[str, Any]
 # How online data is drawn again. "plain" is by return for episodes and uniformly for single steps.
@@ -61,7 +61,7 @@ class Algorithm:
         if not regime.online and not self.offline:
             return "needs to collect its own data"
         if regime.demonstrations and not (
-            self.takes_demonstrations and (task.built_in or self.replay == "plain")
+            self.takes_demonstrations and (task.from_pcl_paper or self.replay == "plain")
         ):
             return f"keeps no replay of whole episodes on {task.name}, which the demonstrations would join"
         return None

@@ -34,16 +34,16 @@ class UnitTD3BCLoss(TD3BCLoss):
 
 
 def build(context: Context[TD3BCOptions]) -> Agent:
-    options, spaces = context.options, read_specs(context.observation_spec, context.action_spec)
-    actions, keys = ActionRange(*action_bounds(spaces.action_spec)), spaces.observation_keys
+    options, specs = context.options, read_specs(context.observation_spec, context.action_spec)
+    actions, keys = ActionRange(*action_bounds(specs.action_spec)), specs.observation_keys
     size = len(actions.center)
     actor = TensorDictModule(
-        FeatureMLP(spaces.features, options.hidden, size, after=[nn.Tanh()]), keys, ["action"]
+        FeatureMLP(specs.features, options.hidden, size, after=[nn.Tanh()]), keys, ["action"]
     )
     policy = TensorDictSequential(actor, TensorDictModule(actions, ["action"], ["action"])).to(context.device)
     critics = [
         TensorDictModule(
-            FeatureMLP(spaces.features, options.hidden, 1, extra_inputs=size),
+            FeatureMLP(specs.features, options.hidden, 1, extra_inputs=size),
             [*keys, "action"],
             ["state_action_value"],
         ).to(context.device)

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from filelock import FileLock, Timeout
 
-from offpath_bench.base.errors import UserError
+from offpath_bench.support.errors import UserError
 
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda for every GPU, or cuda:N.")]
 CheckpointSeconds = Annotated[float, typer.Option(min=0, help="The time between checkpoints.")]

@@ -7,19 +7,19 @@ from typing import Annotated
 
 import typer
 
-from offpath_bench.base import console
-from offpath_bench.base.devices import use_one_thread
-from offpath_bench.base.errors import UserError
-from offpath_bench.base.progress import progress_of
 from offpath_bench.cli import reading
 from offpath_bench.cli.common import AsJson, Seed
 from offpath_bench.cli.display_logs import show_summary
-from offpath_bench.execution.jobs import CHECKPOINT_SECONDS
-from offpath_bench.logs.recipe import read_source
-from offpath_bench.logs.summary import summarize
-from offpath_bench.planning.matrix import checked_matrix
-from offpath_bench.planning.plan import plan_runs
-from offpath_bench.planning.recipe import DatasetRecipe
+from offpath_bench.data.logs.recipe import read_source
+from offpath_bench.data.logs.summary import summarize
+from offpath_bench.matrix.file import checked_matrix
+from offpath_bench.matrix.jobs import CHECKPOINT_SECONDS
+from offpath_bench.matrix.plan import plan_runs
+from offpath_bench.regimes.recipe import DatasetRecipe
+from offpath_bench.support import console
+from offpath_bench.support.devices import use_one_thread
+from offpath_bench.support.errors import UserError
+from offpath_bench.support.progress import progress_of
 from offpath_bench.tasks.catalog import NO_TASK
 
 
@@ -41,7 +41,7 @@ def inspect(
 ) -> None:
     """Show a source's steps, episodes, returns and actions, and what was assumed or dropped."""
     if figure:
-        from offpath_bench.logs.figure import draw, require_figure_name
+        from offpath_bench.data.logs.figure import draw, require_figure_name
 
         require_figure_name(figure)
     logs = read_source(source, reading.reading_from(context.params), task)
@@ -71,7 +71,7 @@ def import_source(
     clip_actions: reading.ClipActions = False,
 ) -> None:
     """Store a source as a Minari dataset."""
-    from offpath_bench.logs.formats.minari_writer import destination, write_minari
+    from offpath_bench.data.logs.formats.minari_writer import destination, write_minari
 
     folder, dataset_id = destination(out, dataset_id, Path(source).stem)
     logs = read_source(source, reading.reading_from(context.params), task)
@@ -96,9 +96,9 @@ def make(
     (run,) = plan_runs(checked_matrix({"name": "make", "seeds": [0], "grid": [grid]}, "bad settings"))
     if not isinstance(recipe := run.cell.dataset, DatasetRecipe):
         raise UserError(run.skip_reason or f"{regime} has no dataset: the learner collects its own data")
-    from offpath_bench.execution.make_dataset import ensure_dataset
-    from offpath_bench.logs.formats.minari_writer import destination, new_folder
-    from offpath_bench.storage.datasets import read_record
+    from offpath_bench.data.logs.formats.minari_writer import destination, new_folder
+    from offpath_bench.data.store import read_record
+    from offpath_bench.regimes.making import ensure_dataset
 
     folder = destination(out, recipe.name, "")[0] if out else recipe.folder
     use_one_thread()

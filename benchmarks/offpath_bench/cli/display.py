@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING
 import gymnasium as gym
 
 from offpath_bench.algorithms.registry import ALGORITHMS
-from offpath_bench.base.console import say, show_table, warn
-from offpath_bench.execution.jobs import Setup
-from offpath_bench.execution.slurm import Submission
-from offpath_bench.experts.catalog import find_expert
-from offpath_bench.logs.recipe import LogsRecipe
-from offpath_bench.planning.costs import Speeds, dataset_seconds, run_seconds
-from offpath_bench.planning.matrix import bundled_matrices
-from offpath_bench.planning.plan import Run
-from offpath_bench.planning.recipe import DatasetRecipe
-from offpath_bench.storage.run_folder import RunFolder
-from offpath_bench.tasks.catalog import BUILT_IN_TASKS, References
-from offpath_bench.tasks.regimes import REGIMES
+from offpath_bench.data.logs.recipe import LogsRecipe
+from offpath_bench.matrix.costs import Speeds, dataset_seconds, run_seconds
+from offpath_bench.matrix.file import bundled_matrices
+from offpath_bench.matrix.jobs import Setup
+from offpath_bench.matrix.plan import Run
+from offpath_bench.matrix.slurm import Submission
+from offpath_bench.regimes.catalog import REGIMES
+from offpath_bench.regimes.experts.catalog import find_expert
+from offpath_bench.regimes.recipe import DatasetRecipe
+from offpath_bench.runs.folder import RunFolder
+from offpath_bench.support.console import say, show_table, warn
+from offpath_bench.tasks.catalog import PCL_PAPER_TASKS, References
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,7 +39,7 @@ def show_catalog() -> None:
         [(name, ", ".join(each.kinds), each.summary) for name, each in ALGORITHMS.items()]
         + [("package.module:builder", "any", "your own")],
     )
-    tasks = [(name, "the PCL paper's", _scale(task.references)) for name, task in BUILT_IN_TASKS.items()]
+    tasks = [(name, "the PCL paper's", _scale(task.references)) for name, task in PCL_PAPER_TASKS.items()]
     tasks += [
         (name, "Gymnasium's, with an expert", _scale(expert.references()))
         for name in gym.registry

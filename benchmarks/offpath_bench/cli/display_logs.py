@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from offpath_bench.base.console import say, show_table, warn
-from offpath_bench.logs.roles import listed
+from offpath_bench.data.logs.roles import listed
+from offpath_bench.support.console import say, show_table, warn
 from offpath_bench.tasks.spaces import Actions
 
 ORIGINS = {

@@ -5,19 +5,18 @@ from typing import Annotated, Any
 
 import typer
 
-from offpath_bench.base import console
-from offpath_bench.base.devices import default_workers, resolve_devices
-from offpath_bench.base.errors import UserError
-from offpath_bench.base.files import slug
 from offpath_bench.cli import display
 from offpath_bench.cli.common import CheckpointSeconds, Device, owning
-from offpath_bench.execution import slurm
-from offpath_bench.execution.jobs import CHECKPOINT_SECONDS, Setup, execute
-from offpath_bench.planning import parts
-from offpath_bench.planning.costs import Speeds
-from offpath_bench.planning.matrix import load_matrix
-from offpath_bench.planning.plan import plan_runs
+from offpath_bench.matrix import slurm, subsets
+from offpath_bench.matrix.costs import Speeds
+from offpath_bench.matrix.file import load_matrix
+from offpath_bench.matrix.jobs import CHECKPOINT_SECONDS, Setup, execute
+from offpath_bench.matrix.plan import plan_runs
 from offpath_bench.report import PAGE_NAME
+from offpath_bench.support import console
+from offpath_bench.support.devices import default_workers, resolve_devices
+from offpath_bench.support.errors import UserError
+from offpath_bench.support.files import slug
 
 MatrixName = Annotated[str, typer.Argument(metavar="MATRIX", help="A bundled matrix's name, or a TOML file.")]
 
@@ -55,10 +54,10 @@ def run(
         raise UserError("with --slurm, --gpus takes the place of --device and --workers")
     loaded = load_matrix(matrix)
     planned = plan_runs(loaded)
-    runs, name, named = planned, slug(loaded.name), {run.id for run in parts.only(planned, only or [])}
+    runs, name, named = planned, slug(loaded.name), {run.id for run in subsets.only(planned, only or [])}
     if shard is not None:
-        number, count = parts.parse_shard(shard)
-        runs, name = parts.shard(runs, number, count), f"{name}-{number}-of-{count}"
+        number, count = subsets.parse_shard(shard)
+        runs, name = subsets.shard(runs, number, count), f"{name}-{number}-of-{count}"
     if on_slurm:
         slurm.require_slurm()
         devices, workers = ["cuda" if gpus else "cpu"], gpus or 1
@@ -71,8 +70,8 @@ def run(
     setup = Setup(out.resolve(), devices, workers, checkpoint_seconds, _finished_ids(done, loaded.name))
     chosen = [run for run in runs if run.id in named]
     with owning(out):
-        from offpath_bench.results.collect import collect_runs, plan_table
-        from offpath_bench.results.folder import write_plan, write_results
+        from offpath_bench.matrix.results.collect import collect_runs, plan_table
+        from offpath_bench.matrix.results.folder import write_plan, write_results
 
         write_plan(whole_plan := plan_table(planned), out)
         display.show_start(loaded.name, chosen, setup)
@@ -92,7 +91,7 @@ def run(
 def _finished_ids(sources: list[Path] | None, matrix: str) -> frozenset[str]:
     if not sources:
         return frozenset()
-    from offpath_bench.results.merge import merge
+    from offpath_bench.matrix.results.merge import merge
 
     scored = merge(sources).scored
     return frozenset(scored["run_id"][scored["matrix"] == matrix])
@@ -110,10 +109,10 @@ def report(
     out: Annotated[Path | None, typer.Option(help="The output folder. [default: results/report]")] = None,
 ) -> None:
     """Merge results, and write their CSVs, statistics, figures and one HTML page."""
+    from offpath_bench.matrix.results.folder import require_nothing_lost
+    from offpath_bench.matrix.results.merge import merge
     from offpath_bench.report.coverage import caveats
     from offpath_bench.report.write import write_report
-    from offpath_bench.results.folder import require_nothing_lost
-    from offpath_bench.results.merge import merge
 
     results = merge(sources)
     # The default folder is scratch, which each report replaces.

@@ -12,17 +12,17 @@ import typer
 
 from offpath_bench import load_policy
 from offpath_bench.algorithms.registry import find_algorithm
-from offpath_bench.base import console
-from offpath_bench.base.devices import resolve_devices, use_one_thread
-from offpath_bench.base.errors import UserError
-from offpath_bench.base.progress import progress_of
 from offpath_bench.cli import display, reading
 from offpath_bench.cli.common import AsJson, CheckpointSeconds, Device, Seed, owning
 from offpath_bench.cli.display_logs import show_judgement
-from offpath_bench.execution import single_run
-from offpath_bench.execution.jobs import CHECKPOINT_SECONDS, Setup, execute
-from offpath_bench.planning.matrix import FQE
-from offpath_bench.storage.run_folder import Result, RunFolder
+from offpath_bench.matrix import single_run
+from offpath_bench.matrix.file import FQE
+from offpath_bench.matrix.jobs import CHECKPOINT_SECONDS, Setup, execute
+from offpath_bench.runs.folder import Result, RunFolder
+from offpath_bench.support import console
+from offpath_bench.support.devices import resolve_devices, use_one_thread
+from offpath_bench.support.errors import UserError
+from offpath_bench.support.progress import progress_of
 from offpath_bench.tasks.catalog import NO_TASK, find_task
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a finished run.")]
@@ -102,7 +102,7 @@ def evaluate(
     # A simulator or a builder may print.
     with redirect_stdout(sys.stderr):
         simulator, policy = find_task(task) if task else None, _policy(folder, builder)
-        from offpath_bench.policies.evaluate import estimated, rolled_out
+        from offpath_bench.runs.evaluate import estimated, rolled_out
 
         if simulator:
             found = rolled_out(RunFolder(folder), policy, simulator, episodes, gamma, seed)
@@ -124,7 +124,7 @@ def export(
     if out.is_dir() or (out.exists() and out.suffix.lower() not in (".pt2", ".onnx")):
         raise UserError(f"{out} exists, and only a .pt2 or .onnx file is replaced; choose another --out")
     policy = _policy(folder, builder)
-    from offpath_bench.policies.export import export_policy
+    from offpath_bench.runs.export import export_policy
 
     inputs = export_policy(RunFolder(folder), policy, out)["inputs"]
     for name, shape in inputs.items():

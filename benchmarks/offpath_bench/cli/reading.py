@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
-from offpath_bench.base.errors import UserError
-from offpath_bench.logs.reading import MAX_CHOICES, ROLES, Reading, checked_reading
+from offpath_bench.data.logs.reading import MAX_CHOICES, ROLES, Reading, checked_reading
+from offpath_bench.support.errors import UserError
 
 SourceName = Annotated[
     str, typer.Argument(metavar="SOURCE", help="A CSV, Parquet, .npz or HDF5 file, or a Minari folder or id.")

@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from offpath_bench.base import console
-from offpath_bench.base.devices import resolve_devices, use_one_thread
-from offpath_bench.base.errors import UserError
 from offpath_bench.cli import display
 from offpath_bench.cli.common import Device
-from offpath_bench.experts.catalog import ExpertFiles, find_expert, user_folder
+from offpath_bench.regimes.experts.catalog import ExpertFiles, find_expert, user_folder
+from offpath_bench.support import console
+from offpath_bench.support.devices import resolve_devices, use_one_thread
+from offpath_bench.support.errors import UserError
 from offpath_bench.tasks.catalog import find_task
 
 
@@ -55,8 +55,8 @@ def expert(
             f"cannot train an expert for {task}: {chosen.unsupported or 'its actions are discrete'}"
         )
     use_one_thread()
-    from offpath_bench.experts.ppo import Recipe
-    from offpath_bench.experts.train import train_expert
+    from offpath_bench.regimes.experts.ppo import Recipe
+    from offpath_bench.regimes.experts.train import train_expert
 
     files = ExpertFiles(out or user_folder(), task)
     files.folder.mkdir(parents=True, exist_ok=True)

@@ -6,9 +6,9 @@ from itertools import combinations
 
 import pandas as pd
 
-from offpath_bench.results.statistics import interquartile_mean, probability_of_improvement
-from offpath_bench.results.tables import Columns, table
-from offpath_bench.tasks.regimes import REGIMES
+from offpath_bench.matrix.results.statistics import interquartile_mean, probability_of_improvement
+from offpath_bench.matrix.results.tables import Columns, table
+from offpath_bench.regimes.catalog import REGIMES
 
 # The pairs of a wider sweep would take minutes, and nobody would read them.
 MAX_PAIRED_ENTRANTS = 12

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from offpath_bench.results.tables import CELL, SCORED, Results
+from offpath_bench.matrix.results.tables import CELL, SCORED, Results
 
 
 def missing_runs(results: Results) -> pd.DataFrame:

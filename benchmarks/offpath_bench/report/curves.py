@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from offpath_bench.report.panels import leave_blank, sheets
 from offpath_bench.report.style import DATA_LINE, Picture, add_legend, look
-from offpath_bench.tasks.catalog import BUILT_IN_TASKS
+from offpath_bench.tasks.catalog import PCL_PAPER_TASKS
 
 # As many of one algorithm's settings are drawn, the best first.
 SETTING_LINES = ("-", (0, (4, 1.5)), "-.")
@@ -120,7 +120,7 @@ def _lines(runs: pd.DataFrame) -> Legend:
 
 def _label_clock(axes: Axes, runs: pd.DataFrame, figure: str) -> str:
     """The column to plot along. Online, equal iterations mean equal data only on the PCL paper's tasks."""
-    clock = "iterations" if runs["task"].iloc[0] in BUILT_IN_TASKS else "env_steps"
+    clock = "iterations" if runs["task"].iloc[0] in PCL_PAPER_TASKS else "env_steps"
     clock = "updates" if runs["dataset"].notna().any() else clock
     axes.set(xlabel=clock.replace("_", " "), ylabel=figure)
     return clock

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from offpath_bench.results.tables import CELL, CONTEST, Results
+from offpath_bench.matrix.results.tables import CELL, CONTEST, Results
 
 
 def entries(results: Results) -> pd.DataFrame:

@@ -7,9 +7,9 @@ from typing import Any
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from offpath_bench.matrix.results.statistics import RESAMPLES
 from offpath_bench.report.aggregates import MAX_PAIRED_ENTRANTS
 from offpath_bench.report.style import Picture
-from offpath_bench.results.statistics import RESAMPLES
 
 # A browser would labour under more. The CSVs have every row.
 MAX_ROWS = 5000

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from offpath_bench.regimes.catalog import REGIMES
 from offpath_bench.report.style import wrapped
-from offpath_bench.tasks.catalog import BUILT_IN_TASKS
-from offpath_bench.tasks.regimes import REGIMES
+from offpath_bench.tasks.catalog import PCL_PAPER_TASKS
 
 MAX_COLUMNS, MAX_ROWS = 4, 6
 PANEL_INCHES = (3.3, 2.4)
@@ -53,6 +53,6 @@ def leave_blank(axes: Axes, reason: str) -> None:
 
 def _contests(runs: pd.DataFrame) -> list[pd.DataFrame]:
     """The PCL paper's tasks come first, in its order."""
-    order = {task: place for place, task in enumerate(BUILT_IN_TASKS)}
+    order = {task: place for place, task in enumerate(PCL_PAPER_TASKS)}
     contests = [each for _, each in runs.groupby("contest")]
     return sorted(contests, key=lambda each: order.get(each["task"].iloc[0], len(order)))

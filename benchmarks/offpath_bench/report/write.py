@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from offpath_bench.base.files import digest, replacing, slug
+from offpath_bench.matrix.results.csv_files import write_csv
+from offpath_bench.matrix.results.folder import write_results
+from offpath_bench.matrix.results.tables import Results
 from offpath_bench.report import PAGE_NAME
 from offpath_bench.report.aggregates import aggregates
 from offpath_bench.report.coverage import caveats, missing_runs
@@ -16,9 +18,7 @@ from offpath_bench.report.entrants import entries
 from offpath_bench.report.intervals import aggregate_intervals
 from offpath_bench.report.page import page
 from offpath_bench.report.style import Picture, report_style
-from offpath_bench.results.csv_files import write_csv
-from offpath_bench.results.folder import write_results
-from offpath_bench.results.tables import Results
+from offpath_bench.support.files import digest, replacing, slug
 
 
 def write_report(results: Results, out: Path) -> pd.DataFrame:

@@ -8,9 +8,8 @@ from typing import Any
 import pandas as pd
 import torch
 
-from offpath_bench.base import console
-from offpath_bench.planning.costs import Line, Speeds, size
-from offpath_bench.results.csv_files import write_csv
+from offpath_bench.matrix.costs import Line, Speeds, size
+from offpath_bench.matrix.results.csv_files import write_csv
 from offpath_bench.speed.contests import (
     BASELINE,
     DATASET_STEPS,
@@ -23,6 +22,7 @@ from offpath_bench.speed.contests import (
 from offpath_bench.speed.large_data import measure_large_data
 from offpath_bench.speed.rival import d3rlpy_bcq
 from offpath_bench.speed.timing import flops, flops_per_second, interleaved
+from offpath_bench.support import console
 
 Row = dict[str, Any]
 

@@ -10,15 +10,15 @@ from torchrl.data import LazyTensorStorage, TensorDictReplayBuffer
 from torchrl.objectives import SoftUpdate
 
 from offpath import BCQLoss, DiscreteBCQLoss
-from offpath_bench.execution.make_dataset import ensure_dataset
-from offpath_bench.planning.matrix import Matrix
-from offpath_bench.planning.plan import Run, plan_runs
-from offpath_bench.planning.recipe import DatasetRecipe
-from offpath_bench.simulation.envs import built_in_env, task_specs
-from offpath_bench.simulation.steps import episode_lengths
+from offpath_bench.matrix.file import Matrix
+from offpath_bench.matrix.plan import Run, plan_runs
+from offpath_bench.regimes.making import ensure_dataset
+from offpath_bench.regimes.recipe import DatasetRecipe
 from offpath_bench.speed.plain_bcq import TARGET_RATE, PlainBCQ, PlainDiscreteBCQ
 from offpath_bench.speed.plain_pcl import PlainPCL
 from offpath_bench.speed.timing import Work
+from offpath_bench.tasks.envs import pcl_paper_env, task_specs
+from offpath_bench.tasks.steps import episode_lengths
 from offpath_bench.training.collected_episodes import CollectedEpisodes
 from offpath_bench.training.team import Team
 
@@ -108,7 +108,7 @@ def _on_episodes(algorithm: str, options: dict[str, Any], device: torch.device) 
     team, count, (units,) = Team([run], device), run.cell.options["batch_size"], run.cell.options["hidden"]
     source, loss = team.learners[0].source, team.learners[0].agent.loss
     assert isinstance(source, CollectedEpisodes) and source.buffer is not None
-    buffer, env = source.buffer, built_in_env(run.task, level=30, batch_size=count, device=device)
+    buffer, env = source.buffer, pcl_paper_env(run.task, level=30, batch_size=count, device=device)
     buffer.extend(env.rollout(run.task.time_limit, env.solve, break_when_all_done=True).select(*source.kept))
     steps = buffer[torch.arange(count)]
 

@@ -7,11 +7,11 @@ from concurrent.futures import ProcessPoolExecutor
 
 import torch
 
-from offpath_bench.base.devices import use_one_thread
-from offpath_bench.execution.make_dataset import ensure_dataset
-from offpath_bench.planning.recipe import DatasetRecipe
+from offpath_bench.regimes.making import ensure_dataset
+from offpath_bench.regimes.recipe import DatasetRecipe
 from offpath_bench.speed.contests import UPDATES, planned
 from offpath_bench.speed.timing import Work, interleaved
+from offpath_bench.support.devices import use_one_thread
 from offpath_bench.training.stored_steps import StoredSteps
 from offpath_bench.training.team import Team
 

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from offpath_bench.base.errors import UserError
 from offpath_bench.speed.timing import Work
+from offpath_bench.support.errors import UserError
 
 SCRIPT = Path(__file__).with_name("d3rlpy_loop.py")
 

@@ -1,1 +1,1 @@
-"""Tasks and regimes, as plain data that loads without torch."""
+"""The tasks, and their envs and simulators."""

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import gymnasium as gym
 from gymnasium.spaces import Box, Discrete, flatdim
 
-from offpath_bench.base.errors import UserError, unknown
+from offpath_bench.support.errors import UserError, unknown
 from offpath_bench.tasks.spaces import Actions, Spaces
 
 # Without a limit, a greedy policy that walks in circles would never be scored.
@@ -49,7 +49,7 @@ class Task:
     revision: int = 1
 
     @property
-    def built_in(self) -> bool:
+    def from_pcl_paper(self) -> bool:
         return self.kind in ("algorithmic", "tree")
 
     @property
@@ -71,7 +71,7 @@ def _algorithmic(name: str, base: int, time_limit: int, threshold: float, mean_t
     return Task(name, "algorithmic", time_limit, threshold, references)
 
 
-BUILT_IN_TASKS = {
+PCL_PAPER_TASKS = {
     task.name: task
     for task in (
         Task("SyntheticTree", "tree", 20, 18, References(0, 20, "the mean and the best walk, by design")),
@@ -88,13 +88,13 @@ BUILT_IN_TASKS = {
 
 @cache
 def find_task(name: str) -> Task:
-    if name in BUILT_IN_TASKS:
-        return BUILT_IN_TASKS[name]
+    if name in PCL_PAPER_TASKS:
+        return PCL_PAPER_TASKS[name]
     # "module:Name-v0" is Gymnasium's spelling for a task that importing the module registers.
     if ":" not in name and name not in gym.registry:
         latest_first = sorted(gym.registry, reverse=True)
         versions = [known for known in latest_first if known.lower().startswith(f"{name.lower()}-v")]
-        raise UserError(unknown("task", name, versions[:1] or [*BUILT_IN_TASKS, *gym.registry]))
+        raise UserError(unknown("task", name, versions[:1] or [*PCL_PAPER_TASKS, *gym.registry]))
     try:
         with warnings.catch_warnings(action="ignore"):
             env = _make_plain_env(name)

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from offpath_bench.base.files import checksum, replacing, require_format
+from offpath_bench.support.files import checksum, replacing, require_format
 
 FORMAT_VERSION = 1
 KEPT = 2

@@ -11,13 +11,13 @@ from tensordict import TensorDictBase
 from offpath import EpisodeReplayBuffer
 from offpath_bench.algorithms.agent import Agent
 from offpath_bench.algorithms.registry import Replay
-from offpath_bench.base.seeding import stream_seed
-from offpath_bench.experts.network import planned_expert
-from offpath_bench.planning.plan import Run
-from offpath_bench.simulation.envs import built_in_env
-from offpath_bench.simulation.episodes import play
-from offpath_bench.simulation.steps import episode_lengths, episode_sums
-from offpath_bench.tasks.regimes import REGIMES
+from offpath_bench.evaluation.rollouts import play
+from offpath_bench.matrix.plan import Run
+from offpath_bench.regimes.catalog import REGIMES
+from offpath_bench.regimes.experts.network import planned_expert
+from offpath_bench.support.seeding import stream_seed
+from offpath_bench.tasks.envs import pcl_paper_env
+from offpath_bench.tasks.steps import episode_lengths, episode_sums
 from offpath_bench.training.priorities import Priorities
 from offpath_bench.training.source import Draws, OnlineSource
 
@@ -118,6 +118,6 @@ def demonstrations(run: Run, count: int) -> Iterator[TensorDictBase]:
             yield from islice(stream, count)
         return
     for number, level in enumerate(torch.linspace(*DEMONSTRATION_LEVELS, count).round().int().tolist()):
-        env = built_in_env(task, level)
+        env = pcl_paper_env(task, level)
         env.set_seed(stream_seed(seed, number))
         yield env.rollout(task.time_limit, env.solve)

@@ -7,8 +7,8 @@ from tensordict import TensorDictBase
 from torchrl.data import LazyTensorStorage, ReplayBuffer
 
 from offpath_bench.algorithms.agent import Agent
-from offpath_bench.planning.plan import Run
-from offpath_bench.simulation.simulator import STATE_KEY
+from offpath_bench.matrix.plan import Run
+from offpath_bench.tasks.states import STATE_KEY
 from offpath_bench.training.priorities import Priorities
 from offpath_bench.training.source import Draws, OnlineSource
 

@@ -9,7 +9,7 @@ from tensordict import TensorDictBase
 from torch import nn
 
 from offpath.data import check_losses
-from offpath_bench.simulation.episodes import greedy
+from offpath_bench.evaluation.rollouts import greedy
 from offpath_bench.tasks.catalog import Task
 from offpath_bench.training.update import Terms
 

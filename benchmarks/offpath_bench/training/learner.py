@@ -8,14 +8,14 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from offpath_bench.algorithms.registry import Replay, find_algorithm
-from offpath_bench.base.errors import UserError
-from offpath_bench.base.seeding import stream_seed
-from offpath_bench.planning.plan import Run
-from offpath_bench.simulation.simulator import STATE_KEY
-from offpath_bench.tasks.regimes import REGIMES
+from offpath_bench.evaluation.curve import Point, Snapshot
+from offpath_bench.matrix.plan import Run
+from offpath_bench.regimes.catalog import REGIMES
+from offpath_bench.support.errors import UserError
+from offpath_bench.support.seeding import stream_seed
+from offpath_bench.tasks.states import STATE_KEY
 from offpath_bench.training.collected_episodes import CollectedEpisodes
 from offpath_bench.training.collected_steps import CollectedSegments, CollectedSteps
-from offpath_bench.training.evaluation import Point, Snapshot
 from offpath_bench.training.health import LastFinitePolicy, runaway_value
 from offpath_bench.training.policy import StandardizedPolicy, build
 from offpath_bench.training.source import Source

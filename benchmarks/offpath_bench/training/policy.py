@@ -12,10 +12,10 @@ from torch import Tensor
 from offpath_bench.algorithms.agent import Agent, Context
 from offpath_bench.algorithms.options import Options, UserOptions
 from offpath_bench.algorithms.registry import ALGORITHMS, find_algorithm
-from offpath_bench.base.errors import UserError
-from offpath_bench.simulation.envs import task_specs
-from offpath_bench.simulation.standardizing import Statistics
+from offpath_bench.data.statistics import Statistics
+from offpath_bench.support.errors import UserError
 from offpath_bench.tasks.catalog import Task
+from offpath_bench.tasks.envs import task_specs
 
 Builder = Callable[[Context[Any]], Agent]
 
@@ -67,7 +67,7 @@ def build(
     agent = builder(context)
     if not isinstance(agent, Agent):
         raise UserError(f"the builder must return an offpath_bench.Agent, got {type(agent).__name__}")
-    if task.built_in:
+    if task.from_pcl_paper:
         return agent, agent.policy
     return agent, StandardizedPolicy(agent.policy, observation_spec["observation"].shape).to(device)
 

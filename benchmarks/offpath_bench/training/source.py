@@ -13,11 +13,11 @@ from tensordict import TensorDict, TensorDictBase
 from torchrl.collectors import Collector
 
 from offpath_bench.algorithms.agent import Agent
-from offpath_bench.base.seeding import stream_seed
-from offpath_bench.planning.plan import Run
-from offpath_bench.simulation.behaviour import BehaviourPolicy
-from offpath_bench.simulation.envs import Position, make_env, task_specs
-from offpath_bench.tasks.regimes import Mixture
+from offpath_bench.matrix.plan import Run
+from offpath_bench.regimes.catalog import Mixture
+from offpath_bench.support.seeding import stream_seed
+from offpath_bench.tasks.behaviour import BehaviourPolicy
+from offpath_bench.tasks.envs import Position, make_env, task_specs
 
 Draws = Iterator[TensorDictBase]
 

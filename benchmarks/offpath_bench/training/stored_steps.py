@@ -9,13 +9,13 @@ from torch import Tensor
 
 from offpath.data import check_dataset
 from offpath_bench.algorithms.agent import Agent
-from offpath_bench.planning.plan import Run
-from offpath_bench.simulation.envs import task_specs
-from offpath_bench.simulation.simulator import STATE_KEY
-from offpath_bench.simulation.standardizing import Statistics
-from offpath_bench.simulation.steps import episode_lengths, episode_starts, episode_sums
-from offpath_bench.storage.datasets import dataset_of
-from offpath_bench.tasks.regimes import REGIMES
+from offpath_bench.data.statistics import Statistics
+from offpath_bench.data.store import dataset_of
+from offpath_bench.matrix.plan import Run
+from offpath_bench.regimes.catalog import REGIMES
+from offpath_bench.tasks.envs import task_specs
+from offpath_bench.tasks.states import STATE_KEY
+from offpath_bench.tasks.steps import episode_lengths, episode_starts, episode_sums
 from offpath_bench.training.source import Draws, Source
 
 # A path loss reads runs of this many path lengths, so that most paths have their full length.
@@ -41,7 +41,7 @@ def load_training_data(run: Run, device: torch.device) -> TrainingData:
         # The last episode may have been cut short to fit.
         returns = episode_sums(steps, steps["next", "reward"])[:-1]
         return_range = (returns.max() - returns.min()).item() if len(returns) else 0.0
-        if run.cell.options["standardize_observations"] and not run.task.built_in:
+        if run.cell.options["standardize_observations"] and not run.task.from_pcl_paper:
             statistics = Statistics.of(steps["observation"])
             for key in ("observation", ("next", "observation")):
                 steps[key].sub_(statistics.mean).div_(statistics.std)
@@ -65,7 +65,7 @@ class StoredSteps(Source):
         self.updates, self.noise = 0, agent.noise
         self.episode_starts: Tensor | None = None
         self.offsets: Tensor | None = None
-        if agent.samples == "paths" and run.task.built_in:
+        if agent.samples == "paths" and run.task.from_pcl_paper:
             # A policy with memory must see an episode from its start.
             self.episode_starts = episode_starts(steps)
             self.offsets = torch.arange(int(episode_lengths(steps).max()), device=device)

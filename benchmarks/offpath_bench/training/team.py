@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-from offpath_bench.base.seeding import stream_seed
-from offpath_bench.base.workers import Report, Stopped
-from offpath_bench.planning.plan import Run
+from offpath_bench.evaluation.curve import Evaluations
+from offpath_bench.matrix.plan import Run
+from offpath_bench.support.seeding import stream_seed
+from offpath_bench.support.workers import OnProgress, Stopped
 from offpath_bench.training.checkpoints import Checkpoints
-from offpath_bench.training.evaluation import Evaluations
 from offpath_bench.training.learner import Learner
 from offpath_bench.training.stepper import Stepper
 from offpath_bench.training.stored_steps import load_training_data
@@ -36,7 +36,9 @@ class Team:
         self.evaluations = Evaluations(runs, evaluators)
         torch.manual_seed(stream_seed(runs[0].seed, "noise"))
 
-    def train(self, checkpoints: Checkpoints, report: Report, on_point: Callable[[Learner], None]) -> None:
+    def train(
+        self, checkpoints: Checkpoints, report: OnProgress, on_point: Callable[[Learner], None]
+    ) -> None:
         """Go on from the latest checkpoint to the end. If `report` raises `Stopped`, save one first."""
 
         def poll() -> None:

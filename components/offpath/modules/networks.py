@@ -26,7 +26,7 @@ from offpath.modules.layers import (
     Table,
 )
 from offpath.modules.lstm import RaggedLSTMModule
-from offpath.modules.specs import ACTION_MASK_KEY, Spaces, action_bounds, choice_layout, is_discrete
+from offpath.modules.specs import ACTION_MASK_KEY, Specs, action_bounds, choice_layout, is_discrete
 from offpath.modules.vae import ConditionalVAE
 
 # Past this many states, a one-hot code of each observation would fill the memory.
@@ -34,16 +34,16 @@ MAX_ONE_HOT = 100_000
 
 
 def actor_and_value(
-    spaces: Spaces, hidden: Sequence[int] | None, recurrent: bool
+    specs: Specs, hidden: Sequence[int] | None, recurrent: bool
 ) -> tuple[TensorDictModuleBase, TensorDictModuleBase]:
     """Two separate networks, or two linear heads on one LSTM."""
-    spec = spaces.action_spec
+    spec = specs.action_spec
     if is_discrete(spec):
         layout = choice_layout(spec)
         key, size = "logits", sum(layout.sizes)
         sampler = ProbabilisticTensorDictModule(
-            in_keys={"logits": key, **({"mask": ACTION_MASK_KEY} if spaces.masked else {})},
-            out_keys=[spaces.action_key],
+            in_keys={"logits": key, **({"mask": ACTION_MASK_KEY} if specs.masked else {})},
+            out_keys=[specs.action_key],
             distribution_class=Choices,
             distribution_kwargs={"layout": layout},
         )
@@ -53,71 +53,67 @@ def actor_and_value(
         low, high = (
             (spec.low.clone(), spec.high.clone()) if isinstance(spec, Bounded) else (-endless, endless)
         )
-        sampler = GaussianHead(low, high, spaces.action_key)
+        sampler = GaussianHead(low, high, specs.action_key)
     else:
         raise ValueError(
             f"expected discrete actions or a vector, got {type(spec).__name__} of {tuple(spec.shape)}"
         )
-    actor, value = readouts(spaces, hidden, recurrent, {key: size, "state_value": 1})
-    return ProbabilisticTensorDictSequential(actor, sampler).to(spaces.device), value
+    actor, value = readouts(specs, hidden, recurrent, {key: size, "state_value": 1})
+    return ProbabilisticTensorDictSequential(actor, sampler).to(specs.device), value
 
 
 def soft_qvalue(
-    spaces: Spaces, hidden: Sequence[int] | None, recurrent: bool, temperature: float
+    specs: Specs, hidden: Sequence[int] | None, recurrent: bool, temperature: float
 ) -> TensorDictModuleBase:
     """Q = τ · z for logits z, so that a learning rate means what it does for PCL."""
-    size = sum(choice_layout(spaces.action_spec).sizes)
-    (logits,) = readouts(spaces, hidden, recurrent, {"logits": size})
+    size = sum(choice_layout(specs.action_spec).sizes)
+    (logits,) = readouts(specs, hidden, recurrent, {"logits": size})
     return TensorDictSequential(logits, TensorDictModule(Scale(temperature), ["logits"], ["action_value"]))
 
 
 def readouts(
-    spaces: Spaces, hidden: Sequence[int] | None, recurrent: bool, sizes: dict[NestedKey, int]
+    specs: Specs, hidden: Sequence[int] | None, recurrent: bool, sizes: dict[NestedKey, int]
 ) -> list[TensorDictModuleBase]:
     """For each key of `sizes`, a network from the observations to a vector of that size."""
-    if (states := max(feature.classes or 0 for feature in spaces.features)) > MAX_ONE_HOT:
-        if recurrent or hidden is not None or len(spaces.features) > 1 or spaces.features[0].shape:
+    if (states := max(feature.classes or 0 for feature in specs.features)) > MAX_ONE_HOT:
+        if recurrent or hidden is not None or len(specs.features) > 1 or specs.features[0].shape:
             raise ValueError(
                 f"an observation has {states:,} values, too many for a one-hot code. The default network is "
                 "then a table, which takes that index alone, and neither `hidden` nor `recurrent`."
             )
         return [
-            TensorDictModule(Table(states, size, device=spaces.device), spaces.observation_keys, [key])
+            TensorDictModule(Table(states, size, device=specs.device), specs.observation_keys, [key])
             for key, size in sizes.items()
         ]
     hidden = _checked_sizes(((128,) if recurrent else (256, 256)) if hidden is None else hidden)
     networks: list[TensorDictModuleBase]
     if recurrent:
-        trunk = _lstm_trunk(spaces, hidden)
+        trunk = _lstm_trunk(specs, hidden)
         networks = [
             TensorDictSequential(trunk, TensorDictModule(nn.Linear(hidden[-1], size), ["memory"], [key]))
             for key, size in sizes.items()
         ]
     else:
         networks = [
-            TensorDictModule(FeatureMLP(spaces.features, hidden, size), spaces.observation_keys, [key])
+            TensorDictModule(FeatureMLP(specs.features, hidden, size), specs.observation_keys, [key])
             for key, size in sizes.items()
         ]
-    return [network.to(spaces.device) for network in networks]
+    return [network.to(specs.device) for network in networks]
 
 
-def action_network(
-    spaces: Spaces, hidden: Sequence[int], outputs: int, out_key: NestedKey
-) -> TensorDictModule:
+def action_network(specs: Specs, hidden: Sequence[int], outputs: int, out_key: NestedKey) -> TensorDictModule:
     """A network on the observations and the action: a critic, or BCQ's perturbation."""
-    actions = ActionRange(*action_bounds(spaces.action_spec))
-    network = FeatureMLP(spaces.features, _checked_sizes(hidden), outputs, actions=actions)
-    return TensorDictModule(network, [*spaces.observation_keys, spaces.action_key], [out_key]).to(
-        spaces.device
-    )
+    actions = ActionRange(*action_bounds(specs.action_spec))
+    network = FeatureMLP(specs.features, _checked_sizes(hidden), outputs, actions=actions)
+    return TensorDictModule(network, [*specs.observation_keys, specs.action_key], [out_key]).to(specs.device)
 
 
 def action_vae(
-    spaces: Spaces, hidden: Sequence[int], latent_dim: int | None, latent_clip: float
+    specs: Specs, hidden: Sequence[int], latent_dim: int | None, latent_clip: float
 ) -> ConditionalVAE:
-    low, high = action_bounds(spaces.action_spec)
+    low, high = action_bounds(specs.action_spec)
     latent_dim = 2 * len(low) if latent_dim is None else checked("latent_dim", latent_dim)
-    features, keys, hidden = spaces.features, spaces.observation_keys, _checked_sizes(hidden)
+    features, keys, hidden = specs.features, specs.observation_keys, _checked_sizes(hidden)
     encoder = FeatureMLP(
         features, hidden, 2 * latent_dim, actions=ActionRange(low, high), after=[LatentParameters()]
     )
@@ -125,20 +121,20 @@ def action_vae(
         features, hidden, len(low), extra_inputs=latent_dim, after=[nn.Tanh(), ActionRange(low, high)]
     )
     return ConditionalVAE(
-        TensorDictModule(encoder, [*keys, spaces.action_key], ["loc", "scale"]),
-        TensorDictModule(decoder, [*keys, "latent"], [spaces.action_key]),
+        TensorDictModule(encoder, [*keys, specs.action_key], ["loc", "scale"]),
+        TensorDictModule(decoder, [*keys, "latent"], [specs.action_key]),
         latent_dim=latent_dim,
         latent_clip=latent_clip,
-    ).to(spaces.device)
+    ).to(specs.device)
 
 
-def _lstm_trunk(spaces: Spaces, hidden: Sequence[int]) -> TensorDictModuleBase:
+def _lstm_trunk(specs: Specs, hidden: Sequence[int]) -> TensorDictModuleBase:
     """ReLU layers of all sizes but the last, which is the LSTM's."""
     *dense, units = hidden
-    embed = FeatureMLP(spaces.features, dense[:-1], dense[-1], after=[nn.ReLU()]) if dense else None
-    features = Features(spaces.features)
+    embed = FeatureMLP(specs.features, dense[:-1], dense[-1], after=[nn.ReLU()]) if dense else None
+    features = Features(specs.features)
     return TensorDictSequential(
-        TensorDictModule(embed or features, spaces.observation_keys, ["embedding"]),
+        TensorDictModule(embed or features, specs.observation_keys, ["embedding"]),
         RaggedLSTMModule(dense[-1] if dense else features.width, units, in_key="embedding", out_key="memory"),
     )
 

@@ -36,7 +36,7 @@ class ChoiceLayout:
 
 
 @dataclass(frozen=True)
-class Spaces:
+class Specs:
     """The specs of one env, without batch dimensions."""
 
     features: tuple[Feature, ...]
@@ -50,7 +50,7 @@ class Spaces:
         return [feature.key for feature in self.features]
 
 
-def read_specs(observation_spec: TensorSpec, action_spec: TensorSpec) -> Spaces:
+def read_specs(observation_spec: TensorSpec, action_spec: TensorSpec) -> Specs:
     if not isinstance(observation_spec, Composite):
         observation_spec = Composite(observation=observation_spec, device=observation_spec.device)
     batch = observation_spec.shape
@@ -68,7 +68,7 @@ def read_specs(observation_spec: TensorSpec, action_spec: TensorSpec) -> Spaces:
         for _ in batch:
             action_spec = action_spec[0]
     masked = observation_spec.get(ACTION_MASK_KEY, None) is not None
-    return Spaces(features, action_key, action_spec, masked, action_spec.device)
+    return Specs(features, action_key, action_spec, masked, action_spec.device)
 
 
 def single_action(spec: TensorSpec) -> tuple[NestedKey, TensorSpec]:

@@ -172,13 +172,13 @@ class BCQLoss(TransitionLoss):
 
         `hidden` sizes every network; by default the VAE is (750, 750) and the others are (400, 300).
         """
-        spaces = read_specs(observation_spec, action_spec)
-        vae = action_vae(spaces, (750, 750) if hidden is None else hidden, latent_dim, latent_clip)
+        specs = read_specs(observation_spec, action_spec)
+        vae = action_vae(specs, (750, 750) if hidden is None else hidden, latent_dim, latent_clip)
         hidden = (400, 300) if hidden is None else hidden
-        perturbation = action_network(spaces, hidden, spaces.action_spec.shape[-1], "shift")
-        critic = action_network(spaces, hidden, 1, "state_action_value")
-        loss = cls(vae, perturbation, critic, action_spec=spaces.action_spec, **options)
-        loss.set_keys(action=spaces.action_key)
+        perturbation = action_network(specs, hidden, specs.action_spec.shape[-1], "shift")
+        critic = action_network(specs, hidden, 1, "state_action_value")
+        loss = cls(vae, perturbation, critic, action_spec=specs.action_spec, **options)
+        loss.set_keys(action=specs.action_key)
         return loss
 
     def policy(self, num_candidates: int | None = None) -> BCQPolicy:

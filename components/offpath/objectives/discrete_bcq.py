@@ -123,10 +123,10 @@ class DiscreteBCQLoss(TransitionLoss):
         **options: Any,
     ) -> Self:
         """The loss with two ReLU networks, by default (256, 256). `options` go to the constructor."""
-        spaces = read_specs(observation_spec, action_spec)
-        size = sum(choice_layout(spaces.action_spec).sizes)
-        networks = readouts(spaces, hidden, False, {"action_value": size, "logits": size})
-        return cls(*networks, action_spec=Composite({spaces.action_key: spaces.action_spec}), **options)
+        specs = read_specs(observation_spec, action_spec)
+        size = sum(choice_layout(specs.action_spec).sizes)
+        networks = readouts(specs, hidden, False, {"action_value": size, "logits": size})
+        return cls(*networks, action_spec=Composite({specs.action_key: specs.action_spec}), **options)
 
     def qvalue_loss(self, tensordict: TensorDictBase) -> tuple[Tensor, Terms]:
         """Q's term, with its metrics and "td_error"."""

@@ -143,9 +143,9 @@ class PCLLoss(PathConsistencyLoss):
         they are two heads on one trunk whose last layer is an LSTM, by default the paper's (128,).
         For an index with over 100,000 values, as in `SyntheticTree`, they are tables.
         """
-        spaces = read_specs(observation_spec, action_spec)
-        loss = cls(*actor_and_value(spaces, hidden, recurrent), **options)
-        loss.set_keys(action=spaces.action_key)
+        specs = read_specs(observation_spec, action_spec)
+        loss = cls(*actor_and_value(specs, hidden, recurrent), **options)
+        loss.set_keys(action=specs.action_key)
         return loss
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -111,9 +111,9 @@ class UnifiedPCLLoss(PathConsistencyLoss):
         **options: Any,
     ) -> Self:
         """The loss with a default network, sized as by `PCLLoss.from_specs`, that writes Q = τ · logits."""
-        spaces = read_specs(observation_spec, action_spec)
-        network = soft_qvalue(spaces, hidden, recurrent, checked("temperature", temperature, POSITIVE))
-        action_spec = Composite({spaces.action_key: spaces.action_spec})
+        specs = read_specs(observation_spec, action_spec)
+        network = soft_qvalue(specs, hidden, recurrent, checked("temperature", temperature, POSITIVE))
+        action_spec = Composite({specs.action_key: specs.action_spec})
         return cls(network, action_spec=action_spec, temperature=temperature, **options)
 
     def set_keys(self, **kwargs: NestedKey | None) -> None:

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from offpath_bench.logs.reading import Reading
-from offpath_bench.logs.sources import read_logs
-from offpath_bench.logs.tensors import as_tensordict
+from offpath_bench.data.logs.reading import Reading
+from offpath_bench.data.logs.sources import read_logs
+from offpath_bench.data.logs.tensors import as_tensordict
 from offpath_bench.tasks.catalog import find_task
 
 # Each episode's length, and whether it is terminal or cut off.

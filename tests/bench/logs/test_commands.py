@@ -15,12 +15,12 @@ from tensordict import TensorDict
 from typer.testing import CliRunner
 
 from offpath_bench import load_policy
-from offpath_bench.base.errors import UserError
-from offpath_bench.base.workers import Ended
 from offpath_bench.cli import app
-from offpath_bench.execution import jobs
-from offpath_bench.planning.matrix import load_matrix
-from offpath_bench.planning.plan import plan_runs
+from offpath_bench.matrix import jobs
+from offpath_bench.matrix.file import load_matrix
+from offpath_bench.matrix.plan import plan_runs
+from offpath_bench.support.errors import UserError
+from offpath_bench.support.workers import Ended
 from tests.bench.logs.samples import table
 from tests.bench.support import AIM, quiet
 

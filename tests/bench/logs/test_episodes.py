@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from offpath_bench.base.errors import UserError
-from offpath_bench.logs.reading import Reading
-from offpath_bench.logs.sources import read_logs
-from offpath_bench.logs.summary import summarize
+from offpath_bench.data.logs.reading import Reading
+from offpath_bench.data.logs.sources import read_logs
+from offpath_bench.data.logs.summary import summarize
+from offpath_bench.support.errors import UserError
 from offpath_bench.tasks.spaces import Actions
 from tests.bench.logs.samples import read, table, transitions, warned
 from tests.bench.support import AIM

@@ -5,8 +5,8 @@ import torch
 from tensordict import TensorDict
 
 from offpath.tabular import MDP
-from offpath_bench.judging.estimate import estimate_value
-from offpath_bench.logs.tensors import as_tensordict
+from offpath_bench.data.logs.tensors import as_tensordict
+from offpath_bench.evaluation.estimate import estimate_value
 from offpath_bench.tasks.catalog import unsimulated_task
 from offpath_bench.tasks.spaces import Actions, Spaces
 from tests.bench.logs.samples import read

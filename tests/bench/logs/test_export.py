@@ -10,9 +10,9 @@ from tensordict import TensorDict
 
 from offpath_bench import load_policy
 from offpath_bench.algorithms.registry import ALGORITHMS
-from offpath_bench.base.errors import UserError
-from offpath_bench.policies.export import export_policy
-from offpath_bench.simulation.episodes import greedy
+from offpath_bench.evaluation.rollouts import greedy
+from offpath_bench.runs.export import export_policy
+from offpath_bench.support.errors import UserError
 from tests.bench.support import AIM, grid, planned, trained
 
 pytestmark = pytest.mark.usefixtures("shared_cache")

@@ -19,9 +19,9 @@ from torchrl.data import SliceSampler
 
 from offpath import BCQLoss, PCLLoss
 from offpath_bench import load_logs
-from offpath_bench.base.errors import UserError
-from offpath_bench.logs.formats.minari_writer import write_minari
-from offpath_bench.logs.summary import summarize
+from offpath_bench.data.logs.formats.minari_writer import write_minari
+from offpath_bench.data.logs.summary import summarize
+from offpath_bench.support.errors import UserError
 from offpath_bench.tasks.spaces import Actions
 from tests.bench.logs.samples import arrays, read, table, transitions, warned
 

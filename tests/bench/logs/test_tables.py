@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from offpath_bench.base.errors import UserError
-from offpath_bench.logs.formats import tables
+from offpath_bench.data.logs.formats import tables
+from offpath_bench.support.errors import UserError
 from tests.bench.logs.samples import read, table, transitions
 
 CLEAN = table().assign(reward=lambda frame: frame["reward"] * 100 + 0.25)
@@ -68,7 +68,7 @@ SAVED = {
 
 @pytest.mark.parametrize("name", SAVED)
 def test_a_table_as_a_spreadsheet_saves_it_equals_the_clean_one(tmp_path, monkeypatch, name):
-    monkeypatch.setattr("offpath_bench.logs.formats.csv_files.block_rows", lambda columns: 3)
+    monkeypatch.setattr("offpath_bench.data.logs.formats.csv_files.block_rows", lambda columns: 3)
     assert transitions(saved(tmp_path, SAVED[name])) == transitions(CLEAN)
 
 

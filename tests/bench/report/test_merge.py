@@ -3,13 +3,13 @@
 import pandas as pd
 import pytest
 
-from offpath_bench.base.errors import UserError
-from offpath_bench.planning.groups import groups
-from offpath_bench.planning.parts import only, shard
-from offpath_bench.results.collect import plan_table
-from offpath_bench.results.folder import require_nothing_lost, write_plan, write_results
-from offpath_bench.results.merge import merge
-from offpath_bench.results.tables import RUN_COLUMNS
+from offpath_bench.matrix.populations import groups
+from offpath_bench.matrix.results.collect import plan_table
+from offpath_bench.matrix.results.folder import require_nothing_lost, write_plan, write_results
+from offpath_bench.matrix.results.merge import merge
+from offpath_bench.matrix.results.tables import RUN_COLUMNS
+from offpath_bench.matrix.subsets import only, shard
+from offpath_bench.support.errors import UserError
 from tests.bench.support import grid, planned, published, record
 
 POINT = {"updates": 20, "iterations": 20, "env_steps": 0, "return_mean": 1.0}

@@ -9,8 +9,8 @@ from selenium.webdriver import Chrome, ChromeOptions, ChromeService
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 
+from offpath_bench.matrix.results.merge import merge
 from offpath_bench.report.write import write_report
-from offpath_bench.results.merge import merge
 from tests.bench.report.made_up import results_folder
 from tests.bench.support import grid, planned
 

@@ -7,13 +7,13 @@ import pandas as pd
 import pytest
 
 from offpath_bench.algorithms.registry import ALGORITHMS
+from offpath_bench.matrix.results.merge import merge
 from offpath_bench.report.aggregates import aggregates
 from offpath_bench.report.coverage import caveats, missing_runs
 from offpath_bench.report.curves import over_seeds
 from offpath_bench.report.entrants import entries
 from offpath_bench.report.style import LOOKS
 from offpath_bench.report.write import write_report
-from offpath_bench.results.merge import merge
 from tests.bench.report.made_up import results_folder
 from tests.bench.support import AIM, SMALL, grid, planned, write_matrix
 

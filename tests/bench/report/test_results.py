@@ -3,7 +3,7 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from offpath_bench.storage.run_folder import Result, RunFolder
+from offpath_bench.runs.folder import Result, RunFolder
 from tests.bench.support import grid, planned, published
 
 

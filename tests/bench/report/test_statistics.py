@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from offpath_bench.results.statistics import interquartile_mean, probability_of_improvement
+from offpath_bench.matrix.results.statistics import interquartile_mean, probability_of_improvement
 
 
 def runs(**tasks):
@@ -63,7 +63,7 @@ def test_the_interval_is_that_of_every_possible_resample():
 
 
 def test_with_three_seeds_the_interval_is_as_rough_as_the_docs_say(monkeypatch):
-    monkeypatch.setattr("offpath_bench.results.statistics.RESAMPLES", 250)
+    monkeypatch.setattr("offpath_bench.matrix.results.statistics.RESAMPLES", 250)
     draws = np.random.default_rng(0).normal(size=(300, 3, 3))
     intervals = [iqm(a=a, b=b, c=c) for a, b, c in draws]
     assert 0.75 < np.mean([low < 0 < high for _, low, high in intervals]) < 0.9

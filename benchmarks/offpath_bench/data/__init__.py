@@ -1,0 +1,1 @@
+"""Datasets: made ones in Minari's store, and users' logs."""

@@ -1,0 +1,95 @@
+"""Checked logs, cut into episodes."""
+
+import hashlib
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from offpath_bench.support.files import replacing, require_format
+from offpath_bench.tasks.spaces import Spaces
+
+FORMAT_VERSION = 1
+
+
+def step_numbers(ends: np.ndarray) -> np.ndarray:
+    """Each row's place in its episode, from 1."""
+    lengths = np.diff(np.flatnonzero(ends), prepend=-1)
+    return np.arange(1, len(ends) + 1) - np.repeat(lengths.cumsum() - lengths, lengths)
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Every stored row. `ends` marks each episode's last, and is set wherever `terminated` is."""
+
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    ends: np.ndarray
+    # None if the source stores none; a row of NaN where an episode's last is missing.
+    next_observations: np.ndarray | None = None
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.diff(np.flatnonzero(self.ends), prepend=-1)
+
+    def returns(self) -> np.ndarray:
+        return np.add.reduceat(self.rewards.astype(np.float64), self.lengths.cumsum() - self.lengths)
+
+    @cached_property
+    def lacks_next(self) -> np.ndarray:
+        return self.ends if self.next_observations is None else np.isnan(self.next_observations[:, 0])
+
+    @cached_property
+    def dropped(self) -> np.ndarray:
+        """Nothing can be learned from a row that is cut off and has no next observation."""
+        return self.lacks_next & ~self.terminated
+
+    def following(self, rows: np.ndarray) -> np.ndarray:
+        """The next observations of rows that are not dropped. A terminal one without any repeats its own."""
+        if self.next_observations is None:
+            return self.observations[rows + ~self.ends[rows]]
+        found, lacking = self.next_observations[rows], self.lacks_next[rows]
+        found[lacking] = self.observations[rows[lacking]]
+        return found
+
+    def kept(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that are not dropped, and whether each is now its episode's last."""
+        rows = np.flatnonzero(~self.dropped)
+        return rows, (self.ends | np.roll(self.dropped, -1))[rows]
+
+    @cached_property
+    def sha256(self) -> str:
+        digest = hashlib.sha256()
+        for name, array in self._arrays().items():
+            digest.update(f"{name}{array.shape}".encode())
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
+    def save(self, path: Path) -> None:
+        with replacing(path) as scratch:
+            np.savez(scratch, format_version=FORMAT_VERSION, **self._arrays())
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        with np.load(path, allow_pickle=False) as arrays:
+            require_format(path, arrays["format_version"].item(), FORMAT_VERSION)
+            return cls(**{name: arrays[name] for name in arrays.files if name != "format_version"})
+
+    def _arrays(self) -> dict[str, Any]:
+        return {each.name: array for each in fields(self) if (array := getattr(self, each.name)) is not None}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Logs:
+    steps: Steps
+    spaces: Spaces
+    # "task", "option", "file" or "assumed".
+    actions_from: str
+    observation_names: list[str]
+    action_names: list[str]
+    ignored: list[str]
+    warnings: list[str]

@@ -1,0 +1,113 @@
+"""Storing logs as a Minari dataset."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+
+import h5py
+import minari
+import numpy as np
+from gymnasium.spaces import Box
+from h5py import h5a, h5d, h5g, h5s, h5t
+from minari.dataset.minari_storage import MinariStorage
+
+from offpath_bench.data.logs.boundaries import leads_on
+from offpath_bench.data.logs.dataset import Logs
+from offpath_bench.data.logs.formats.minari_files import FORMAT_VERSION
+from offpath_bench.data.logs.locations import minari_root
+from offpath_bench.support.errors import UserError
+from offpath_bench.support.files import slug
+from offpath_bench.support.versions import versions
+
+MINARI_ID = r"(?:[-\w]+/)*[-\w]+-v[0-9]+"
+
+
+def destination(out: Path | None, dataset_id: str | None, stem: str) -> tuple[Path, str]:
+    """A new dataset's folder and id. Without `out` it lies where `minari.load_dataset` looks."""
+    name = slug(out.name if out else stem)
+    dataset_id = dataset_id or (name if re.fullmatch(MINARI_ID, name) else f"{name}-v0")
+    if not re.fullmatch(MINARI_ID, dataset_id):
+        raise UserError(f"a Minari id looks like name-v0 or group/name-v0; got {dataset_id!r}")
+    folder = out or minari_root() / dataset_id
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise UserError(f"{folder} exists already; choose another --out or --id")
+    return folder.resolve(), dataset_id
+
+
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """Yield a scratch folder, which becomes `folder` once the block has ended without an error."""
+    scratch = folder.with_name(f".{os.getpid()}.{folder.name}")
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+        scratch.rename(folder)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def write_minari(logs: Logs, folder: Path, dataset_id: str, task: str | None) -> tuple[int, int]:
+    """Returns the numbers of steps and episodes."""
+    steps = logs.steps
+    rows, ends = steps.kept()
+    if steps.next_observations is not None:
+        # Minari keeps one observation between two steps, so an episode must end where the two differ.
+        ends |= np.append(~leads_on(steps.observations, steps.next_observations), True)[rows]
+    last_rows = rows[ends]
+    bounds = np.append(0, np.flatnonzero(ends) + 1)
+    with new_folder(folder) as scratch:
+        seen = Box(-np.inf, np.inf, (logs.spaces.observation_size,), np.float32)
+        storage = MinariStorage.new(scratch / "data", seen, logs.spaces.actions.gym_space())
+        # Minari's own writer takes several times as long for each episode.
+        with h5py.File(scratch / "data" / "main_data.hdf5", "w") as file:
+            for number, ((start, stop), final) in enumerate(
+                zip(pairwise(bounds), steps.following(last_rows), strict=True)
+            ):
+                own = slice(rows[start], rows[stop - 1] + 1)
+                arrays = {
+                    "observations": np.vstack([steps.observations[own], final]),
+                    "actions": steps.actions[own],
+                    "rewards": steps.rewards[own],
+                    "terminations": steps.terminated[own],
+                    "truncations": ends[start:stop] & ~steps.terminated[own],
+                }
+                _write_episode(file, number, arrays)
+        record = {
+            "format_version": FORMAT_VERSION,
+            "task": task,
+            "observation_names": logs.observation_names,
+            "action_names": logs.action_names,
+            "warnings": logs.warnings,
+            "versions": versions(),
+        }
+        counts = {"total_steps": len(rows), "total_episodes": len(last_rows)}
+        storage.update_metadata(
+            {"dataset_id": dataset_id, "minari_version": minari.__version__, **counts, "offpath": record}
+        )
+    return len(rows), len(last_rows)
+
+
+def _write_episode(file: h5py.File, number: int, arrays: dict[str, np.ndarray]) -> None:
+    """With h5py's low-level calls, since a log may have a great many short episodes."""
+    group = h5g.create(file.id, f"episode_{number}".encode())
+    for name, array in arrays.items():
+        kind, shape = _hdf5_type(array.dtype), h5s.create_simple(array.shape)
+        h5d.create(group, name.encode(), kind, shape).write(
+            h5s.ALL, h5s.ALL, np.ascontiguousarray(array), kind
+        )
+    for name, count in {"id": number, "total_steps": len(arrays["rewards"])}.items():
+        h5a.create(group, name.encode(), h5t.NATIVE_INT64, h5s.create(h5s.SCALAR)).write(
+            np.array(count, np.int64)
+        )
+    # Minari cannot print an episode without it.
+    h5g.create(group, b"infos")
+
+
+@cache
+def _hdf5_type(dtype: np.dtype) -> h5t.TypeID:
+    return h5t.py_create(dtype, logical=True)

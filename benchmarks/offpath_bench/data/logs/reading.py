@@ -1,0 +1,69 @@
+"""What a user may say about a source, beyond what it says itself."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
+
+from offpath_bench.support.errors import UserError, unknown
+from offpath_bench.support.problems import describe
+from offpath_bench.support.settings import Settings
+
+ROLES = (
+    "observation",
+    "next_observation",
+    "action",
+    "reward",
+    "terminated",
+    "truncated",
+    "done",
+    "episode",
+    "step",
+)
+MAX_CHOICES = 100_000
+# The square of a larger value would soon overflow float32 in a loss.
+MAX_MAGNITUDE = 1e12
+
+
+def _as_list(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _known_roles(columns: dict[str, list[str]]) -> dict[str, list[str]]:
+    for role in columns.keys() - ROLES:
+        raise ValueError(unknown("role", role, ROLES))
+    return columns
+
+
+Names = Annotated[list[str], BeforeValidator(_as_list)]
+Bound = Annotated[
+    list[Annotated[float, Field(ge=-MAX_MAGNITUDE, le=MAX_MAGNITUDE)]],
+    Field(min_length=1),
+    BeforeValidator(_as_list),
+]
+
+
+class Reading(Settings):
+    # The names or shell patterns of a role's columns. An empty list says that it has none.
+    columns: Annotated[dict[str, Names], AfterValidator(_known_roles)] = Field(default_factory=dict)
+    decimal: Literal[".", ","] | None = None
+    time_limit: Annotated[int, Field(ge=1, le=1_000_000_000)] | None = None
+    discrete_actions: Annotated[int, Field(ge=1, le=MAX_CHOICES)] | None = None
+    action_low: Bound | None = None
+    action_high: Bound | None = None
+    clip_actions: bool = False
+
+    @model_validator(mode="after")
+    def _one_action_space(self) -> Self:
+        if (self.action_low is None) != (self.action_high is None):
+            raise ValueError("give both the low and the high bound of the actions, or neither")
+        if self.discrete_actions and self.action_low:
+            raise ValueError("give the number of discrete actions or the actions' bounds, not both")
+        return self
+
+
+def checked_reading(options: dict[str, Any]) -> Reading:
+    try:
+        return Reading(**options)
+    except ValidationError as error:
+        raise UserError(describe(error.errors()[0], Reading)) from None

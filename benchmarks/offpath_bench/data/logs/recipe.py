@@ -1,0 +1,73 @@
+"""Logs as a run's dataset. Loads without torch or pandas."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+from zipfile import BadZipFile
+
+from offpath_bench.data.logs.dataset import Logs, Steps
+from offpath_bench.data.logs.locations import locate
+from offpath_bench.data.logs.reading import Reading
+from offpath_bench.support.errors import UserError
+from offpath_bench.support.files import digest, slug
+from offpath_bench.tasks.catalog import NO_TASK, find_task
+from offpath_bench.tasks.spaces import Spaces
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogsRecipe:
+    """The checksum and the spaces identify it. The rest says how to read it again, and what it holds."""
+
+    sha256: str
+    spaces: Spaces
+    source: str = field(compare=False)
+    reading: dict[str, Any] = field(compare=False)
+    task: str = field(compare=False)
+    # A file with the checked steps, which is read in place of the source.
+    copy: str | None = field(default=None, compare=False)
+    mean_return: float = field(compare=False)
+    longest_episode: int = field(compare=False)
+    observation_names: list[str] = field(compare=False)
+    action_names: list[str] = field(compare=False)
+    warnings: list[str] = field(compare=False)
+
+    @classmethod
+    def of(cls, logs: Logs, source: str, reading: Reading, task: str) -> Self:
+        return cls(
+            sha256=logs.steps.sha256,
+            spaces=logs.spaces,
+            source=str(locate(source)),
+            reading=reading.model_dump(include=set(Reading.model_fields), exclude_defaults=True),
+            task=task,
+            mean_return=float(logs.steps.returns().mean()),
+            longest_episode=int(logs.steps.lengths.max()),
+            observation_names=logs.observation_names,
+            action_names=logs.action_names,
+            warnings=logs.warnings,
+        )
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {"sha256": self.sha256, "spaces": asdict(self.spaces)}
+
+    @property
+    def name(self) -> str:
+        return f"{slug(Path(self.source).stem)}-{digest(self.identity)[:8]}"
+
+    def read(self) -> Steps:
+        if self.copy:
+            try:
+                steps = Steps.load(Path(self.copy))
+            except (BadZipFile, EOFError, KeyError) as error:
+                raise UserError(f"{self.copy} is damaged: {error}") from error
+        else:
+            steps = read_source(self.source, Reading(**self.reading), self.task).steps
+        if steps.sha256 != self.sha256:
+            raise UserError(f"{self.copy or self.source} has changed since the run was planned")
+        return steps
+
+
+def read_source(source: str, reading: Reading, task: str, discrete: bool = False) -> Logs:
+    from offpath_bench.data.logs.sources import read_logs
+
+    return read_logs(source, reading, None if task == NO_TASK else find_task(task), discrete)

@@ -1,0 +1,123 @@
+"""Which of a table's columns, or of a file's arrays, hold what."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from offpath_bench.support.errors import UserError, unknown
+
+_OBSERVATION = "(?:obs|observation|state)s?"
+# Matched against a name in lower case, without its separators.
+SPELLINGS = {
+    "observation": _OBSERVATION,
+    "next_observation": f"next{_OBSERVATION}|{_OBSERVATION}next",
+    "action": "act(?:ion)?s?",
+    "reward": "rew(?:ard)?s?",
+    "terminated": "(?:is)?termina(?:ted|l|tion)s?",
+    "truncated": "(?:is)?(?:truncated|truncation|timeout)s?",
+    "done": "(?:is)?dones?",
+    "episode": "(?:episode|traj|trajectory|trajectorie)s?(?:ids?|index|idx|num|number|no)?",
+    "step": "(?:time)?steps?",
+}
+SUSPICIOUS = {
+    "observation": "obs|state",
+    "next_observation": "next.?(obs|state)",
+    "action": "action",
+    "episode": "episode|traj|env(.?(id|index|idx))?$",
+}
+VECTORS = ("observation", "next_observation", "action")
+REQUIRED = ("observation", "action", "reward")
+MAX_NAMES_SHOWN = 12
+
+Given = Mapping[str, Sequence[str]]
+Roles = dict[str, list[str]]
+
+
+def find_roles(names: Sequence[str], given: Given) -> Roles:
+    """The names that each role has, in their order. `given` comes before the usual spellings."""
+    roles = {role: _matches(names, patterns, role) for role, patterns in given.items()}
+    taken = {name for each in roles.values() for name in each}
+    for role, spelled in _spelled([name for name in names if name not in taken]).items():
+        if role not in given:
+            roles[role] = _in_order(role, spelled)
+    roles = {role: found for role, found in roles.items() if found}
+    for role in REQUIRED:
+        if role not in roles:
+            raise UserError(
+                f"no column holds the {role}. The columns are {listed(names)}. "
+                f"Name it with --column {role}=NAME"
+            )
+    present, used = Counter(names), Counter(name for each in roles.values() for name in each)
+    if twice := [name for name in used if present[name] > 1 or used[name] > 1]:
+        raise UserError(f"the column {twice[0]!r} is there twice, or is named twice")
+    for role, found in roles.items():
+        if role not in (*VECTORS, "episode") and len(found) > 1:
+            raise UserError(f"the {role} is one column, and {listed(found)} are named for it")
+    return roles
+
+
+def count_roles(names: Sequence[str], given: Given) -> int:
+    """How much a row of text looks like the header."""
+    named = {role for role, patterns in given.items() if any(_like(names, each) for each in patterns)}
+    return len((named | _spelled(names).keys()) & set(REQUIRED))
+
+
+def ignored(names: Sequence[str], roles: Roles) -> list[str]:
+    used = {name for each in roles.values() for name in each}
+    return [name for name in names if name and name not in used]
+
+
+def suspicious(unused: Sequence[str], given: Given) -> list[str]:
+    """Ignored columns that a user may think are read."""
+    starts = [start for role, start in SUSPICIOUS.items() if role not in given]
+    return [name for name in unused if any(re.match(start, name, re.IGNORECASE) for start in starts)]
+
+
+def listed(names: Sequence[str]) -> str:
+    more = len(names) - MAX_NAMES_SHOWN
+    shown = ", ".join(f"{name!r:.60}" for name in names[:MAX_NAMES_SHOWN])
+    return f"{shown} and {more:,} more" if more > 0 else shown or "none"
+
+
+def _spelled(names: Sequence[str]) -> dict[str, list[tuple[int | None, str, str]]]:
+    """The number, the stem and the name of each column that is spelled like a role."""
+    found = defaultdict(list)
+    for name in names:
+        if parts := re.fullmatch(r"([a-z]+)([0-9]{0,9})", re.sub(r"(?<![0-9])[\W_]+|\W+$", "", name.lower())):
+            stem, number = parts.groups()
+            for role, spelling in SPELLINGS.items():
+                if re.fullmatch(spelling, stem) and (not number or role in VECTORS):
+                    found[role].append((int(number) if number else None, stem, name))
+    return found
+
+
+def _in_order(role: str, found: list[tuple[int | None, str, str]]) -> list[str]:
+    numbers, stems, names = zip(*sorted(found, key=lambda each: each[0] or 0), strict=True)
+    advice = f"Choose with --column {role}=NAMES"
+    if len(found) > 1 and (None in numbers or len(set(stems)) > 1 or len(set(numbers)) < len(found)):
+        raise UserError(f"it is not clear which of {listed(names)} hold the {role}. {advice}")
+    for expected, number, name in zip(range(numbers[0] == 1, len(found) + 1), numbers, names, strict=False):
+        if number not in (None, expected):
+            raise UserError(f"the {role} has no column number {expected}, before {name!r}. {advice}")
+    return list(names)
+
+
+def _matches(names: Sequence[str], patterns: Sequence[str], role: str) -> list[str]:
+    found = []
+    for pattern in patterns:
+        if not (like := _like(names, pattern)):
+            raise UserError(f"for the {role}: {unknown('column', pattern, names or [''])}")
+        found += sorted(like, key=_natural)
+    return found
+
+
+def _like(names: Sequence[str], pattern: str) -> list[str]:
+    if pattern in names:
+        return [pattern]
+    return [name for name in names if fnmatchcase(name.lower(), pattern.strip().lower())]
+
+
+def _natural(name: str) -> str:
+    """So that x10 follows x9."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name.lower())

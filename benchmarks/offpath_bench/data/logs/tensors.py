@@ -1,0 +1,23 @@
+"""Logs in TorchRL's layout."""
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+
+from offpath_bench.data.logs.dataset import Steps
+
+
+def as_tensordict(steps: Steps) -> TensorDictBase:
+    """The rows that are not dropped."""
+    rows, ends = steps.kept()
+    terminated = steps.terminated[rows]
+    outcomes = {
+        "reward": steps.rewards[rows],
+        "done": ends,
+        "terminated": terminated,
+        "truncated": ends & ~terminated,
+    }
+    following = {key: torch.from_numpy(value).unsqueeze(-1) for key, value in outcomes.items()}
+    following["observation"] = torch.from_numpy(steps.following(rows))
+    return TensorDict(
+        {"observation": steps.observations[rows], "action": steps.actions[rows], "next": following}, len(rows)
+    )

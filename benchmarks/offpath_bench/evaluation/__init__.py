@@ -1,0 +1,1 @@
+"""Measuring a policy: in a simulator, or from data alone."""

@@ -1,1 +1,0 @@
-"""Making datasets and training runs, in worker processes or on a cluster."""

@@ -1,1 +1,0 @@
-"""Judging a finished policy: from the data alone, or in a simulator."""

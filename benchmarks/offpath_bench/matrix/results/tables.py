@@ -1,0 +1,77 @@
+"""The tables that commands store and merge."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from offpath_bench.runs.folder import PHASES
+
+# Significant ones, since a user's rewards may be of any size.
+DIGITS = 7
+SCORED = ["ok", "diverged"]
+# Best first: a result takes the place of a failure or a skip.
+STATUSES = [*SCORED, "failed", "skipped"]
+
+# Algorithms are ranked against each other within these.
+CONTEST = ["matrix", "task", "regime", "dataset"]
+# Runs that agree in these differ in their seed alone. The id also tells one revision from another.
+CELL = [*CONTEST, "algorithm", "variant", "updates", "cell_id"]
+FQE_COLUMNS = ["fqe_estimate", "far_actions", "discounted_return", "data_discounted_return"]
+
+Columns = dict[str, str]
+PLAN_COLUMNS: Columns = {
+    **dict.fromkeys(["run_id", "cell_id", *CONTEST, "algorithm", "variant"], "string"),
+    **dict.fromkeys(["seed", "updates"], "Int64"),
+}
+RUN_COLUMNS: Columns = {
+    **PLAN_COLUMNS,
+    "status": "string",
+    **dict.fromkeys(["final_return", "score", "data_return", "data_score"], "float64"),
+    **dict.fromkeys(["dataset_steps", "env_steps", "threshold_iterations", "threshold_env_steps"], "Int64"),
+    **dict.fromkeys(["value_estimate", "true_value", *FQE_COLUMNS, "seconds"], "float64"),
+    **{f"seconds_{phase}": "float64" for phase in PHASES},
+    "seeds_together": "Int64",
+    **dict.fromkeys(["device", "hardware", "engine", "version", "data_sha256", "reason"], "string"),
+}
+CURVE_COLUMNS: Columns = {
+    "run_id": "string",
+    **dict.fromkeys(["updates", "iterations", "env_steps"], "Int64"),
+    **dict.fromkeys(["return_mean", "score", "train_return", "behaviour_return"], "float64"),
+    **dict.fromkeys(["value_estimate", "true_value"], "float64"),
+}
+
+
+def table(rows: list[dict[str, Any]], columns: Columns) -> pd.DataFrame:
+    return rounded(pd.DataFrame(rows, columns=list(columns)).astype(columns))
+
+
+def rounded(rows: pd.DataFrame) -> pd.DataFrame:
+    names: list[str] = [name for name in list(rows.columns) if pd.api.types.is_float_dtype(rows[name])]
+    text = {name: rows[name].astype(float).map(f"{{:.{DIGITS}g}}".format) for name in names}
+    return rows.assign(**{name: each.map(float).astype(float) for name, each in text.items()})
+
+
+def in_order(runs: pd.DataFrame) -> pd.DataFrame:
+    """One that needs no matrix, so that merged shards give the table of a single command."""
+    return runs.sort_values([*CELL, "seed", "run_id"], ignore_index=True)
+
+
+@dataclass(frozen=True)
+class Results:
+    # A row for each run that has ended or is skipped.
+    runs: pd.DataFrame
+    # A row for each evaluation of those.
+    curves: pd.DataFrame
+    # A row for each run that the matrices ask for, where they are known.
+    plan: pd.DataFrame
+
+    @property
+    def scored(self) -> pd.DataFrame:
+        return self.runs[self.runs["status"].isin(SCORED)]
+
+    @property
+    def wanted(self) -> pd.DataFrame:
+        """The runs that were planned or tried."""
+        tried = self.runs.loc[self.runs["status"] != "skipped", list(PLAN_COLUMNS)]
+        return in_order(pd.concat([tried, self.plan]).drop_duplicates(["matrix", "run_id"]))

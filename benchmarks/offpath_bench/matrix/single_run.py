@@ -1,0 +1,81 @@
+"""The one run of `offpath train`, and its folder. Loads without torch."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from offpath_bench.algorithms.registry import find_algorithm
+from offpath_bench.data.logs.dataset import Logs
+from offpath_bench.data.logs.reading import Reading
+from offpath_bench.data.logs.recipe import LogsRecipe, read_source
+from offpath_bench.matrix.file import checked_matrix
+from offpath_bench.matrix.plan import Run, task_runs
+from offpath_bench.matrix.sweeps import count_variants
+from offpath_bench.runs.folder import RunFolder
+from offpath_bench.support.errors import UserError
+
+DEFAULT_UPDATES = 20_000
+HIDDEN = [256, 256]
+# Values back up about updates × target_rate steps, so the rate rises as the budget shrinks.
+BACKUPS = 400
+MAX_TARGET_RATE = 0.05
+# Its greedy policy flickers from update to update without these, and a faster target makes it overestimate.
+DISCRETE_BCQ = {
+    "batch_size": 256,
+    "learning_rate": 1e-3,
+    "anneal": True,
+    "loss_function": "l2",
+    "target_rate": 0.005,
+}
+
+
+def plan_single(
+    source: str, reading: Reading, task: str, algorithm: str, options: dict[str, Any], updates: int, seed: int
+) -> tuple[Run, Logs]:
+    chosen = find_algorithm(algorithm)
+    if not chosen.offline:
+        raise UserError(f"{algorithm} needs to collect its own data")
+    if count_variants(options) > 1:
+        raise UserError("an option has several values; a sweep needs a matrix")
+    defaults: dict[str, Any] = {"hidden": HIDDEN}
+    if "target_rate" in chosen.options.model_fields:
+        slowest = chosen.options.model_fields["target_rate"].default
+        defaults["target_rate"] = min(max(BACKUPS / updates, slowest), MAX_TARGET_RATE)
+    if "target_period" in chosen.options.model_fields:
+        defaults["target_period"] = 1
+    if algorithm == "discrete_bcq":
+        defaults |= DISCRETE_BCQ
+    grid = {
+        "algorithms": [algorithm],
+        "tasks": [task],
+        "updates": updates,
+        "data": {"source": source},
+        "fqe": {"updates": 0},
+        "options": {algorithm: defaults | options},
+    }
+    matrix = checked_matrix({"name": "train", "seeds": [seed], "grid": [grid]}, "bad settings")
+    logs = read_source(source, reading, task, discrete="continuous" not in chosen.kinds)
+    (run,) = task_runs(matrix, matrix.grid[0], task, LogsRecipe.of(logs, source, reading, task))
+    if run.skip_reason:
+        raise UserError(run.skip_reason)
+    return replace(run, alone=True), logs
+
+
+def require_own_folder(run: Run, out: Path) -> None:
+    """So that neither another run nor a user's file is written over."""
+    if not out.exists() or (out.is_dir() and all(each.name.startswith(".") for each in out.iterdir())):
+        return
+    with suppress(OSError, UserError, KeyError):
+        if RunFolder(out).settings()["run_id"] == run.id:
+            return
+    raise UserError(f"{out} holds other files, or a run with other data or settings; choose another --out")
+
+
+def with_copied_data(run: Run, logs: Logs, folder: RunFolder) -> Run:
+    """The folder then holds all that an estimate needs, wherever the source goes."""
+    assert isinstance(run.cell.dataset, LogsRecipe)
+    folder.start(run)
+    logs.steps.save(folder.data_path)
+    recipe = replace(run.cell.dataset, copy=str(folder.data_path))
+    return replace(run, cell=replace(run.cell, dataset=recipe))

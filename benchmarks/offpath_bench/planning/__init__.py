@@ -1,1 +1,0 @@
-"""From a matrix to its runs, and to the parts that commands take. Loads without torch."""

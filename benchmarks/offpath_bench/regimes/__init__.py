@@ -1,0 +1,1 @@
+"""How each regime gets its data."""

@@ -1,0 +1,131 @@
+"""Collecting a dataset, once."""
+
+import shutil
+import warnings
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import asdict, replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from filelock import FileLock
+from tensordict import TensorDictBase
+
+from offpath_bench.data.store import is_intact, read_record, write_episodes, write_record
+from offpath_bench.evaluation.rollouts import CPU, play
+from offpath_bench.matrix.file import MEASUREMENT, Grid
+from offpath_bench.matrix.plan import Cell, Run
+from offpath_bench.regimes.catalog import REGIMES
+from offpath_bench.regimes.experts.network import planned_expert
+from offpath_bench.regimes.recipe import DatasetRecipe
+from offpath_bench.support.seeding import stream_seed
+from offpath_bench.support.versions import versions
+from offpath_bench.support.workers import OnProgress
+from offpath_bench.tasks.behaviour import BehaviourPolicy
+from offpath_bench.tasks.catalog import Task, find_task
+from offpath_bench.tasks.envs import task_specs
+from offpath_bench.tasks.steps import episode_lengths, episode_sums
+from offpath_bench.training.checkpoints import Checkpoints
+from offpath_bench.training.collected_steps import CollectedSteps
+from offpath_bench.training.team import Team
+
+WAVE = 16
+# The BCQ paper's interval between evaluations, which holds up to its million steps.
+EVALUATION_STEPS = 5000
+MAX_EVALUATIONS = 200
+
+# What the dataset's record says of its episodes. It is complete once the last has been yielded.
+Facts = dict[str, Any]
+Episodes = Iterator[TensorDictBase]
+
+
+def ensure_dataset(recipe: DatasetRecipe, report: OnProgress, checkpoint_seconds: float) -> None:
+    """Make the dataset unless an intact one is in the cache. Another process that needs it waits."""
+    folder = recipe.folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_name(f".{folder.name}.lock")):
+        if is_intact(folder):
+            _warn_of_another_simulator(folder)
+            return
+        task = replace(find_task(recipe.task), instance=recipe.seed)
+        checkpoints = Checkpoints(folder.with_name(f".{folder.name}.checkpoints"), checkpoint_seconds)
+        facts: Facts = {}
+        if recipe.behaviour is None:
+            episodes = _collect(recipe, task, report, facts)
+        else:
+            episodes = _train_ddpg(recipe, task, report, checkpoints, facts)
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        write_episodes(folder, task, episodes)
+        write_record(folder, recipe.name, {"recipe": asdict(recipe), **facts, "versions": versions()})
+        checkpoints.clear()
+
+
+def _warn_of_another_simulator(folder: Path) -> None:
+    then, now = read_record(folder)["versions"], versions()
+    for name in ("gymnasium", "mujoco"):
+        if then[name] != now[name]:
+            warnings.warn(
+                f"{folder} was made with {name} {then[name]}, and policies are scored with {now[name]}. "
+                "Delete it to have it made again.",
+                stacklevel=1,
+            )
+
+
+def _collect(recipe: DatasetRecipe, task: Task, report: OnProgress, facts: Facts) -> Episodes:
+    """Exactly `recipe.steps` steps, and the mean return of their episodes, the last one taken whole."""
+    mixture = REGIMES[recipe.regime].mixture
+    assert mixture is not None
+    expert = planned_expert(task, recipe.expert_sha256) if recipe.expert_sha256 else None
+    policy = BehaviourPolicy(task_specs(task)[1], mixture, expert)
+    torch.manual_seed(stream_seed(recipe.seed, "dataset noise"))
+    returns, missing = [], recipe.steps
+    with closing(play(task, policy, stream_seed(recipe.seed, "dataset env"), WAVE)) as stream:
+        while missing > 0:
+            whole = next(stream)
+            returns.append(whole["next", "reward"].double().sum().item())
+            episode = whole[:missing].clone()
+            ending = episode["next"]
+            ending["truncated"] = ending.get("truncated", torch.zeros_like(ending["done"]))
+            ending["truncated"][-1] |= len(whole) > missing
+            yield episode
+            missing -= len(episode)
+            report(1 - missing / recipe.steps)
+    facts["mean_return"] = fmean(returns)
+
+
+def _train_ddpg(
+    recipe: DatasetRecipe, task: Task, report: OnProgress, checkpoints: Checkpoints, facts: Facts
+) -> Episodes:
+    """The steps of a DDPG agent's training, in their order, and its learning curve."""
+    assert recipe.behaviour is not None
+    cell = Cell(
+        algorithm="ddpg",
+        task=task.name,
+        task_revision=task.revision,
+        time_limit=task.time_limit,
+        regime="online",
+        updates=max(recipe.steps - recipe.behaviour["options"]["random_steps"], 1),
+        evaluations=min(-(-recipe.steps // EVALUATION_STEPS), MAX_EVALUATIONS),
+        # A grid's own would make another dataset for each way of measuring.
+        **{key: Grid.model_fields[key].default for key in MEASUREMENT if key != "evaluations"},
+        **recipe.behaviour,
+    )
+    team = Team([Run(recipe.name, cell, stream_seed(recipe.seed, "behaviour"), "default")], CPU)
+    team.train(checkpoints, report, lambda learner: None)
+    (learner,) = team.learners
+    assert isinstance(learner.source, CollectedSteps)
+    if len(learner.source.buffer) < recipe.steps:
+        raise FloatingPointError(f"the DDPG agent that collects the data diverged: {learner.problem}")
+    steps = learner.source.buffer[: recipe.steps]
+    ending = steps["next"]
+    cut_off = not ending["done"][-1]
+    ending["truncated"][-1] |= cut_off
+    ending["done"][-1] = True
+    episodes = steps.split(episode_lengths(steps).tolist())
+    returns = episode_sums(steps, ending["reward"]).tolist()
+    whole = returns[:-1] if cut_off and len(returns) > 1 else returns
+    facts |= {"mean_return": fmean(whole), "behaviour_curve": learner.curve}
+    return iter(episodes)

@@ -1,0 +1,1 @@
+"""One run's folder: training into it, and loading, judging and exporting its policy."""

@@ -1,0 +1,166 @@
+"""The files of one run. Loads without torch."""
+
+import csv
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from offpath_bench.data.logs.recipe import LogsRecipe
+from offpath_bench.matrix.plan import Cell, Run
+from offpath_bench.regimes.catalog import LOGS
+from offpath_bench.regimes.recipe import DatasetRecipe
+from offpath_bench.support.errors import UserError
+from offpath_bench.support.files import read_json, replacing, slug, write_json
+from offpath_bench.support.versions import versions
+from offpath_bench.tasks.catalog import PCL_PAPER_TASKS, Task, unsimulated_task
+from offpath_bench.tasks.spaces import Spaces
+
+# Covers every file in the folder.
+FORMAT_VERSION = 1
+PHASES = ("setup", "collection", "updates", "evaluation", "checkpoints")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    status: Literal["ok", "diverged", "failed", "skipped"]
+    reason: str | None = None
+    final_return: float | None = None
+    env_steps: int | None = None
+    threshold_iterations: int | None = None
+    threshold_env_steps: int | None = None
+    value_estimate: float | None = None
+    true_value: float | None = None
+    fqe_estimate: float | None = None
+    far_actions: float | None = None
+    discounted_return: float | None = None
+    data_discounted_return: float | None = None
+    seconds: float | None = None
+    seconds_by_phase: dict[str, float] | None = None
+    device: str | None = None
+    hardware: str | None = None
+    engine: str | None = None
+    seeds_together: int | None = None
+    dataset_steps: int | None = None
+    data_return: float | None = None
+    data_sha256: str | None = None
+    version: str | None = None
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def of(cls, run: Run, out: Path) -> Self:
+        return cls(out if run.alone else out / "runs" / f"{slug(run.label)}_{run.id}")
+
+    @classmethod
+    def all_in(cls, out: Path) -> dict[str, Self]:
+        """By their runs' ids."""
+        return {path.name.rpartition("_")[2]: cls(path) for path in out.glob("runs/*")}
+
+    @property
+    def settings_path(self) -> Path:
+        return self.path / "settings.json"
+
+    @property
+    def policy_path(self) -> Path:
+        return self.path / "policy.npz"
+
+    @property
+    def data_path(self) -> Path:
+        """Only `offpath train` keeps its data."""
+        return self.path / "training_data.npz"
+
+    @property
+    def error_path(self) -> Path:
+        return self.path / "error.txt"
+
+    @property
+    def result_path(self) -> Path:
+        return self.path / "result.json"
+
+    def start(self, run: Run) -> None:
+        """Record the resolved settings, and clear what an earlier attempt left."""
+        for stale in (self.result_path, self.error_path):
+            stale.unlink(missing_ok=True)
+        labels = {"run_id": run.id, "matrix": run.matrix, "variant": run.variant, "seed": run.seed}
+        spaces = run.task.spaces and asdict(run.task.spaces)
+        write_json(
+            self.settings_path,
+            {**labels, **asdict(run.cell), "spaces": spaces, "versions": versions()},
+            FORMAT_VERSION,
+        )
+
+    def settings(self) -> dict[str, Any]:
+        return read_json(self.settings_path, FORMAT_VERSION)
+
+    def stored_run(self, failed_too: bool = False) -> Run:
+        """The finished run that it holds."""
+        if not (self.result() if failed_too else self.is_finished()):
+            raise UserError(
+                f"{self.path} is not the folder of a finished run: the --out of `offpath train`, "
+                "or a folder under runs/ in that of `offpath run`"
+            )
+        try:
+            return self._run(self.settings())
+        except (KeyError, TypeError) as error:
+            raise UserError(f"{self.settings_path} is damaged ({error!r})") from error
+
+    def _run(self, settings: dict[str, Any]) -> Run:
+        cell = {each.name: settings[each.name] for each in fields(Cell)}
+        if cell["regime"] == LOGS:
+            spaces = Spaces.from_json(cell["dataset"]["spaces"])
+            copy = str(self.data_path) if self.data_path.exists() else None
+            cell["dataset"] = LogsRecipe(**cell["dataset"] | {"spaces": spaces, "copy": copy})
+        elif cell["dataset"]:
+            cell["dataset"] = DatasetRecipe(**cell["dataset"])
+        return Run(settings["matrix"], Cell(**cell), settings["seed"], settings["variant"])
+
+    def stored_task(self) -> Task:
+        """What the policy fits. No simulator is made, so a name in the file imports nothing."""
+        settings = self.settings()
+        if settings["spaces"] is None:
+            return PCL_PAPER_TASKS[settings["task"]]
+        return unsimulated_task(Spaces.from_json(settings["spaces"]), settings["time_limit"])
+
+    def write_curve(self, points: list[dict[str, float]], name: str = "curve.csv") -> None:
+        columns = list(dict.fromkeys(name for point in points for name in point))
+        with (
+            replacing(self.path / name) as scratch,
+            scratch.open("w", newline="", encoding="utf-8") as file,
+        ):
+            writer = csv.DictWriter(file, columns, lineterminator="\n")
+            writer.writeheader()
+            writer.writerows(points)
+
+    def curve(self, name: str = "curve.csv") -> list[dict[str, float]]:
+        """Each point has the figures that were measured."""
+        path = self.path / name
+        if not path.exists():
+            return []
+        try:
+            with path.open(newline="", encoding="utf-8-sig") as file:
+                return [
+                    {key: float(text) for key, text in row.items() if text} for row in csv.DictReader(file)
+                ]
+        except (ValueError, TypeError, csv.Error) as error:
+            raise UserError(f"{path} is damaged ({error}); delete it to go on without this curve") from error
+
+    def finish(self, result: Result) -> None:
+        """The last file to be written: a run without it is run again."""
+        write_json(self.result_path, asdict(result), FORMAT_VERSION)
+
+    def fail(self, reason: str, details: str) -> None:
+        self.finish(Result(status="failed", reason=reason, version=versions()["offpath"]))
+        self.error_path.write_text(details, encoding="utf-8")
+
+    def result(self) -> Result | None:
+        if not self.result_path.exists():
+            return None
+        stored = read_json(self.result_path, FORMAT_VERSION)
+        return Result(**{each.name: stored[each.name] for each in fields(Result) if each.name in stored})
+
+    def is_finished(self) -> bool:
+        result = self.result()
+        return result is not None and result.status != "failed"

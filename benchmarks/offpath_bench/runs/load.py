@@ -1,0 +1,26 @@
+"""The policy in a run's folder."""
+
+from pathlib import Path
+
+import torch
+from tensordict.nn import TensorDictModuleBase
+
+from offpath_bench.algorithms.registry import ALGORITHMS
+from offpath_bench.runs.folder import RunFolder
+from offpath_bench.support.errors import UserError
+from offpath_bench.support.weights import load_weights
+from offpath_bench.training.policy import Builder, blank_policy
+
+
+def load(path: Path, device: str, builder: Builder | None) -> TensorDictModuleBase:
+    folder = RunFolder(path)
+    cell = folder.stored_run().cell
+    # A name in a stored file must not decide what code runs.
+    if builder is None and cell.algorithm not in ALGORITHMS:
+        raise UserError(
+            f"{path} was trained by {cell.algorithm}; pass that function as `builder`, or with --builder"
+        )
+    task = folder.stored_task()
+    policy = blank_policy(cell.algorithm, task, cell.options, cell.updates, torch.device(device), builder)
+    load_weights(policy, folder.policy_path)
+    return policy

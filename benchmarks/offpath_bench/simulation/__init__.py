@@ -1,1 +1,0 @@
-"""Envs, and the steps that policies take in them."""

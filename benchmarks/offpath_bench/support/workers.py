@@ -1,0 +1,142 @@
+"""Jobs in worker processes, where a crash takes down its own job and no other."""
+
+import multiprocessing
+import signal
+import time
+import traceback
+from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+
+OnProgress = Callable[[float], None]
+REPORT_INTERVAL = 0.25
+# How long workers have to save a checkpoint.
+GRACE_SECONDS = 20.0
+
+
+class Stopped(BaseException):
+    """Is raised by a worker's `report` once the command has gone, or has asked it to stop."""
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    label: str
+    # Is pickled, and called in a worker with a function that takes the share of the work done, and a slot:
+    # a number below that of the workers, which no other worker has.
+    work: Callable[[OnProgress, int], None]
+    cost: float
+    after: "Job | None" = None
+
+
+@dataclass(frozen=True)
+class Failure:
+    reason: str
+    details: str
+
+
+@dataclass(frozen=True)
+class Ended:
+    failure: Failure | None = None
+
+
+def run_jobs(jobs: Sequence[Job], workers: int) -> Generator[tuple[Job, float | Ended], None, None]:
+    """Run the jobs in order, as far as `after` allows, and yield their progress and their ends."""
+    pending, ended = list(jobs), dict[Job, Ended]()
+    idle, busy = list[_Worker](), dict["_Worker", Job]()
+    try:
+        while pending or busy:
+            while len(busy) < workers and (job := _next_ready(pending, ended)):
+                if job.after and (failure := ended[job.after].failure):
+                    ended[job] = Ended(
+                        Failure(f"{job.after.label} failed: {failure.reason}", failure.details)
+                    )
+                    yield job, ended[job]
+                    continue
+                worker = (
+                    idle.pop() if idle else _Worker(min(set(range(workers)) - {each.slot for each in busy}))
+                )
+                busy[worker] = job
+                worker.send(job)
+                yield job, 0.0
+            ready = wait([worker.connection for worker in busy]) if busy else []
+            for worker in [each for each in busy if each.connection in ready]:
+                job, message = busy[worker], worker.receive()
+                if isinstance(message, Ended):
+                    ended[job] = message
+                    del busy[worker]
+                    # After a failure the process may be in any state, a lost GPU context for one.
+                    worker.stop() if message.failure else idle.append(worker)
+                yield job, message
+    finally:
+        # All are told first, so that they wind down together.
+        for worker in (*idle, *busy):
+            worker.connection.close()
+        deadline = time.monotonic() + GRACE_SECONDS
+        for worker in (*idle, *busy):
+            worker.stop(max(deadline - time.monotonic(), 0))
+
+
+def _next_ready(pending: list[Job], ended: dict[Job, Ended]) -> Job | None:
+    ready = (index for index, job in enumerate(pending) if job.after is None or job.after in ended)
+    index = next(ready, None)
+    return None if index is None else pending.pop(index)
+
+
+class _Worker:
+    def __init__(self, slot: int) -> None:
+        self.slot = slot
+        # A forked process could not use CUDA.
+        context = multiprocessing.get_context("spawn")
+        self.connection, theirs = context.Pipe()
+        self.process = context.Process(target=_serve, args=(theirs, slot))
+        self.process.start()
+        theirs.close()
+
+    def send(self, job: Job) -> None:
+        # If the process has died, `receive` will say so.
+        with suppress(ConnectionError):
+            self.connection.send(job.work)
+
+    def receive(self) -> float | Ended:
+        try:
+            message: float | Ended = self.connection.recv()
+        except (EOFError, ConnectionError):
+            self.process.join()
+            reason = f"the worker process died with exit code {self.process.exitcode}"
+            return Ended(Failure(reason, f"{reason}. A code of -9 usually means that memory ran out.\n"))
+        return message
+
+    def stop(self, grace: float = GRACE_SECONDS) -> None:
+        """The process ends when it next uses its connection; a killed one would leave its semaphores."""
+        self.connection.close()
+        self.process.join(grace)
+        self.process.kill()
+        self.process.join()
+
+
+def _serve(connection: Connection, slot: int) -> None:
+    # These often reach the whole process group, the last from Slurm; the parent stops the workers.
+    for each in (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGUSR2", signal.SIGTERM)):
+        signal.signal(each, signal.SIG_IGN)
+    last_report = 0.0
+
+    def report(share: float) -> None:
+        nonlocal last_report
+        if time.monotonic() - last_report > REPORT_INTERVAL:
+            last_report = time.monotonic()
+            try:
+                connection.send(float(share))
+            except ConnectionError:
+                raise Stopped from None
+
+    # A broken connection means that the parent is gone.
+    with suppress(EOFError, ConnectionError, Stopped):
+        while True:
+            work = connection.recv()
+            try:
+                work(report, slot)
+                outcome = Ended()
+            except Exception as error:
+                outcome = Ended(Failure(f"{type(error).__name__}: {error}", traceback.format_exc()))
+            connection.send(outcome)

@@ -1,0 +1,132 @@
+"""A task as TorchRL sees it: its specs and its batched env."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from tensordict.nn import TensorDictModuleBase
+from torchrl.data import Bounded, Categorical, Composite, TensorSpec, Unbounded
+from torchrl.envs import EnvBase, GymWrapper, InitTracker, TransformedEnv
+from torchrl.modules import get_primers_from_module
+
+import offpath.envs
+from offpath_bench.support.seeding import stream_seed
+from offpath_bench.tasks.catalog import Task, make_gym_env
+from offpath_bench.tasks.spaces import Spaces
+from offpath_bench.tasks.states import observe
+
+
+@dataclass
+class Position:
+    """Where a single env is. Its episode's seed and the actions so far lead back there."""
+
+    seed: int
+    episode: int = 0
+    actions: list[Any] = field(default_factory=list)
+
+
+def task_specs(task: Task) -> tuple[Composite, TensorSpec]:
+    """The observation and action specs of one env, on the CPU."""
+    if task.from_pcl_paper:
+        env = pcl_paper_env(task)
+        return env.observation_spec, env.action_spec
+    assert task.spaces is not None
+    return space_specs(task.spaces)
+
+
+def space_specs(spaces: Spaces) -> tuple[Composite, TensorSpec]:
+    observations, actions = Composite(observation=Unbounded((spaces.observation_size,))), spaces.actions
+    if actions.choices:
+        return observations, Categorical(actions.choices)
+    return observations, Bounded(torch.tensor(actions.low), torch.tensor(actions.high))
+
+
+def pcl_paper_env(task: Task, level: int | None = None, **settings: Any) -> EnvBase:
+    """One of the PCL paper's tasks. A `level` freezes the curriculum there."""
+    if task.kind == "tree":
+        return offpath.envs.SyntheticTree(tree_seed=stream_seed(task.instance, "tree"), **settings)
+    return getattr(offpath.envs, task.name)(level=level, curriculum=level is None, **settings)
+
+
+def make_env(
+    task: Task,
+    policy: TensorDictModuleBase,
+    count: int | None,
+    seed: int,
+    device: torch.device,
+    level: int | None = None,
+    position: Position | None = None,
+) -> EnvBase:
+    """`count` envs as one batch, or a single one, carrying whatever the policy keeps between steps."""
+    if task.from_pcl_paper:
+        env = TransformedEnv(pcl_paper_env(task, level, batch_size=count or (), device=device), InitTracker())
+        if primers := get_primers_from_module(policy, warn=False):
+            env.append_transform(primers)
+    elif count is None:
+        env = GymWrapper(
+            _Resumable(task, position or Position(seed)), categorical_action_encoding=True, device=device
+        )
+    else:
+        vector = gym.vector.SyncVectorEnv(
+            [partial(_Plain, task)] * count, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP
+        )
+        env = GymWrapper(vector, categorical_action_encoding=True, device=device)
+    env.set_seed(seed)
+    return env
+
+
+def float32_observations(env: gym.Env[Any, Any]) -> gym.spaces.Box:
+    """The space of the observations as they are learned from and stored."""
+    return gym.spaces.Box(-np.inf, np.inf, env.observation_space.shape, np.float32)
+
+
+class _Plain(gym.Wrapper[Any, Any, Any, Any]):
+    """Float32 observations and no `info`, for which TorchRL would guess specs from the first values."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(make_gym_env(task))
+        self.observation_space: gym.Space[Any] = float32_observations(self.env)
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        return self._observe(self.env.reset(**arguments)[0]), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, _ = self.env.step(action)
+        return self._observe(observation), float(reward), terminated, truncated, {}
+
+    def _observe(self, observation: Any) -> Any:
+        return np.float32(observation)
+
+
+class _Resumable(_Plain):
+    """A reset goes to `position`, which an episode's end moves on. It observes the simulator's state too."""
+
+    def __init__(self, task: Task, position: Position) -> None:
+        super().__init__(task)
+        self.position = position
+        first, _ = self.reset()
+        self.observation_space = gym.spaces.Dict(
+            {key: gym.spaces.Box(-np.inf, np.inf, each.shape, each.dtype) for key, each in first.items()}
+        )
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        seen, _ = super().reset(seed=stream_seed(self.position.seed, self.position.episode))
+        for action in self.position.actions:
+            seen, *_ = super().step(self._in_space(action))
+        return seen, {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self.position.actions.append(np.asarray(action).tolist())
+        outcome = super().step(self._in_space(self.position.actions[-1]))
+        if outcome[2] or outcome[3]:
+            self.position.episode, self.position.actions = self.position.episode + 1, []
+        return outcome
+
+    def _in_space(self, action: Any) -> Any:
+        return np.array(action, self.action_space.dtype) if isinstance(action, list) else action
+
+    def _observe(self, observation: Any) -> Any:
+        return observe(self.env, observation)
