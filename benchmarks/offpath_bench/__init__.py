@@ -9,11 +9,21 @@ if TYPE_CHECKING:
     from torchrl.data.replay_buffers import Sampler
 
     from offpath_bench.algorithms.agent import Agent, Context
+    from offpath_bench.algorithms.blueprint import Builder
+    from offpath_bench.algorithms.registry import joins_populations
     from offpath_bench.data.logs.buffer import LoadedLogs
     from offpath_bench.data.logs.sources import LogSource
-    from offpath_bench.training.policy import Builder
+    from offpath_bench.training.fit import fit
+    from offpath_bench.training.loop import Callback
 
-__all__ = ["Agent", "Context", "load_logs", "load_policy"]
+__all__ = ["Agent", "Callback", "Context", "fit", "joins_populations", "load_logs", "load_policy"]
+_HOMES = {
+    "Agent": "algorithms.agent",
+    "Context": "algorithms.agent",
+    "joins_populations": "algorithms.registry",
+    "fit": "training.fit",
+    "Callback": "training.loop",
+}
 
 
 def load_logs(
@@ -48,6 +58,6 @@ def load_policy(
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("Agent", "Context"):
-        return getattr(import_module("offpath_bench.algorithms.agent"), name)
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 import torch
+from offpath_bench.training.team import Team
 from tensordict import TensorDict
 
 from offpath_bench.algorithms.registry import ALGORITHMS
@@ -15,7 +16,6 @@ from offpath_bench.matrix.results.folder import write_results
 from offpath_bench.regimes.making import ensure_dataset
 from offpath_bench.runs.folder import Result, RunFolder
 from offpath_bench.runs.train import train
-from offpath_bench.training.team import Team
 
 AIM, RAISES, DIES, PIXELS, LAKE = (
     f"tests.bench.toy_tasks:{name}-v0" for name in ("Aim", "Raises", "Dies", "Pixels", "Lake")

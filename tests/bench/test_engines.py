@@ -5,12 +5,12 @@ from pkgutil import resolve_name
 
 import pytest
 import torch
+from offpath_bench.training.policy import build
 from torch._dynamo.testing import CompileCounter
 from torch.testing import assert_close
 
 from offpath.functional import gaussian_kl
 from offpath_bench.algorithms.registry import ALGORITHMS
-from offpath_bench.training.policy import build
 from offpath_bench.training.update import update
 from tests.bench.support import AIM, batches, grid, learner_of, small, team_of, trained, weights_of
 

@@ -3,13 +3,13 @@ import json
 import pandas as pd
 import pytest
 import torch
+from offpath_bench.training.health import LastFinitePolicy, runaway_value
 from tensordict import TensorDict
 
 from offpath_bench import load_policy
 from offpath_bench.data.statistics import Statistics
 from offpath_bench.support.errors import UserError
 from offpath_bench.tasks.catalog import find_task
-from offpath_bench.training.health import LastFinitePolicy, runaway_value
 from tests.bench.support import AIM, LAKE, batches, grid, learner_of, small, trained
 
 

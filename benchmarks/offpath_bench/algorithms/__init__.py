@@ -1,1 +1,1 @@
-"""The algorithms: what each can do (`registry`, `options`) and one short builder each."""
+"""One folder for each algorithm: `spec.py` says what it can do, without torch, and `build.py` builds it."""

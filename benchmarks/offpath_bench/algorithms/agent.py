@@ -63,3 +63,5 @@ class Agent:
     target_period: int = 1
     # Is told the returns and lengths of the episodes that have ended online, before each iteration's updates.
     on_episodes: Callable[[list[float], list[int]], object] | None = None
+    # Its loss keeps its shapes and never branches on a value, so that it can be traced and join a population.
+    fixed_shapes: bool = False

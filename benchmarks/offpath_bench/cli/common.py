@@ -10,9 +10,15 @@ import typer
 from filelock import FileLock, Timeout
 
 from offpath_bench.support.errors import UserError
+from offpath_bench.training.method import Compile, LoggerName, Precision
 
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda for every GPU, or cuda:N.")]
 CheckpointSeconds = Annotated[float, typer.Option(min=0, help="The time between checkpoints.")]
+CompileMode = Annotated[Compile, typer.Option("--compile", help="auto compiles where the budget repays it.")]
+PrecisionName = Annotated[Precision, typer.Option(help="That of the matrix products in an update.")]
+Logger = Annotated[
+    LoggerName | None, typer.Option(help="One of TorchRL's, which writes to each run's logs/.")
+]
 Seed = Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Of every random number.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else on standard output.")]
 

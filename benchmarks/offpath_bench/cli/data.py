@@ -13,7 +13,6 @@ from offpath_bench.cli.display_logs import show_summary
 from offpath_bench.data.logs.recipe import read_source
 from offpath_bench.data.logs.summary import summarize
 from offpath_bench.matrix.file import checked_matrix
-from offpath_bench.matrix.jobs import CHECKPOINT_SECONDS
 from offpath_bench.matrix.plan import plan_runs
 from offpath_bench.regimes.recipe import DatasetRecipe
 from offpath_bench.support import console
@@ -21,6 +20,7 @@ from offpath_bench.support.devices import use_one_thread
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.progress import progress_of
 from offpath_bench.tasks.catalog import NO_TASK
+from offpath_bench.training.method import CHECKPOINT_SECONDS
 
 
 def inspect(

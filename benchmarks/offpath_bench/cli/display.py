@@ -10,13 +10,13 @@ from offpath_bench.algorithms.registry import ALGORITHMS
 from offpath_bench.data.logs.recipe import LogsRecipe
 from offpath_bench.matrix.costs import Speeds, dataset_seconds, run_seconds
 from offpath_bench.matrix.file import bundled_matrices
-from offpath_bench.matrix.jobs import Setup
-from offpath_bench.matrix.plan import Run
+from offpath_bench.matrix.jobs import Group, Setup
 from offpath_bench.matrix.slurm import Submission
 from offpath_bench.regimes.catalog import REGIMES
 from offpath_bench.regimes.experts.catalog import find_expert
 from offpath_bench.regimes.recipe import DatasetRecipe
 from offpath_bench.runs.folder import RunFolder
+from offpath_bench.runs.run import Run
 from offpath_bench.support.console import say, show_table, warn
 from offpath_bench.tasks.catalog import PCL_PAPER_TASKS, References
 
@@ -36,7 +36,7 @@ def show_data_warnings(runs: list[Run]) -> None:
 def show_catalog() -> None:
     show_table(
         ["algorithm", "tasks", "what it is"],
-        [(name, ", ".join(each.kinds), each.summary) for name, each in ALGORITHMS.items()]
+        [(name, ", ".join(each.paper), each.summary) for name, each in ALGORITHMS.items()]
         + [("package.module:builder", "any", "your own")],
     )
     tasks = [(name, "the PCL paper's", _scale(task.references)) for name, task in PCL_PAPER_TASKS.items()]
@@ -59,6 +59,11 @@ def show_start(name: str, runs: list[Run], setup: Setup) -> None:
         f"{name}: {len(possible) - finished} to train on {', '.join(setup.devices)}, "
         f"{finished} finished already, {len(runs) - len(possible)} skipped"
     )
+
+
+def show_companions(groups: list[Group]) -> None:
+    if count := sum(len(group.unrecorded) for group in groups):
+        say(f"{count} other run(s) share a population with these, and train along without being recorded")
 
 
 def show_submission(submission: Submission) -> None:

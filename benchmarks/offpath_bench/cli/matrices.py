@@ -6,17 +6,18 @@ from typing import Annotated, Any
 import typer
 
 from offpath_bench.cli import display
-from offpath_bench.cli.common import CheckpointSeconds, Device, owning
+from offpath_bench.cli.common import CheckpointSeconds, CompileMode, Device, Logger, PrecisionName, owning
 from offpath_bench.matrix import slurm, subsets
 from offpath_bench.matrix.costs import Speeds
 from offpath_bench.matrix.file import load_matrix
-from offpath_bench.matrix.jobs import CHECKPOINT_SECONDS, Setup, execute
+from offpath_bench.matrix.jobs import Setup, execute
 from offpath_bench.matrix.plan import plan_runs
 from offpath_bench.report import PAGE_NAME
 from offpath_bench.support import console
 from offpath_bench.support.devices import default_workers, resolve_devices
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.files import slug
+from offpath_bench.training.method import CHECKPOINT_SECONDS, Method
 
 MatrixName = Annotated[str, typer.Argument(metavar="MATRIX", help="A bundled matrix's name, or a TOML file.")]
 
@@ -44,6 +45,9 @@ def run(
         int | None, typer.Option(min=5, help="With --slurm: a job's time limit. [default: 240]")
     ] = None,
     gpus: Annotated[int | None, typer.Option(min=0, help="With --slurm: a job's GPUs. [default: 0]")] = None,
+    logger: Logger = None,
+    compile_mode: CompileMode = "auto",
+    precision: PrecisionName = "float32",
 ) -> None:
     """Train what has not finished yet, and write runs.csv and leaderboard.csv."""
     asked: dict[str, Any] = {"partition": partition, "minutes": minutes, "gpus": gpus}
@@ -67,7 +71,10 @@ def run(
     if (out / PAGE_NAME).exists():
         raise UserError(f"{out} holds a report; to go on from it, pass --done {out} and another --out")
     workers = workers or default_workers(devices)
-    setup = Setup(out.resolve(), devices, workers, checkpoint_seconds, _finished_ids(done, loaded.name))
+    method = Method(compile_mode, precision, logger)
+    setup = Setup(
+        out.resolve(), devices, workers, checkpoint_seconds, method, _finished_ids(done, loaded.name)
+    )
     chosen = [run for run in runs if run.id in named]
     with owning(out):
         from offpath_bench.matrix.results.collect import collect_runs, plan_table
@@ -75,7 +82,8 @@ def run(
 
         write_plan(whole_plan := plan_table(planned), out)
         display.show_start(loaded.name, chosen, setup)
-        if not on_slurm and (missing := setup.unfinished_groups(chosen)):
+        if not on_slurm and (missing := setup.unfinished_groups(planned, chosen)):
+            display.show_companions(missing)
             execute(missing, setup)
         results = collect_runs(runs, out, whole_plan)
         failed_ids = set(results.runs["run_id"][results.runs["status"] == "failed"]) - setup.done
@@ -84,7 +92,7 @@ def run(
         display.show_failures(failed, out)
         display.show_leaderboard(write_results(results, out), out)
         if on_slurm:
-            display.show_submission(slurm.submit(chosen, setup, slurm.Resources(**asked)))
+            display.show_submission(slurm.submit(planned, chosen, setup, slurm.Resources(**asked)))
     raise typer.Exit(1 if failed else 0)
 
 
@@ -107,6 +115,9 @@ def report(
         list[Path], typer.Argument(metavar="DIR...", help="Output folders, run folders or runs.csv files.")
     ],
     out: Annotated[Path | None, typer.Option(help="The output folder. [default: results/report]")] = None,
+    prefer: Annotated[
+        Path | None, typer.Option(metavar="SOURCE", help="Where a run has two results, take this source's.")
+    ] = None,
 ) -> None:
     """Merge results, and write their CSVs, statistics, figures and one HTML page."""
     from offpath_bench.matrix.results.folder import require_nothing_lost
@@ -114,7 +125,7 @@ def report(
     from offpath_bench.report.coverage import caveats
     from offpath_bench.report.write import write_report
 
-    results = merge(sources)
+    results = merge(sources, prefer)
     # The default folder is scratch, which each report replaces.
     is_kept, out = out is not None, out or Path("results", "report")
     with owning(out):

@@ -5,25 +5,34 @@ import sys
 import tomllib
 from contextlib import redirect_stdout
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Annotated, Any
 
 import typer
 
 from offpath_bench import load_policy
-from offpath_bench.algorithms.registry import find_algorithm
+from offpath_bench.algorithms.registry import find_builder
 from offpath_bench.cli import display, reading
-from offpath_bench.cli.common import AsJson, CheckpointSeconds, Device, Seed, owning
+from offpath_bench.cli.common import (
+    AsJson,
+    CheckpointSeconds,
+    CompileMode,
+    Device,
+    Logger,
+    PrecisionName,
+    Seed,
+    owning,
+)
 from offpath_bench.cli.display_logs import show_judgement
+from offpath_bench.evaluation.settings import FQE
 from offpath_bench.matrix import single_run
-from offpath_bench.matrix.file import FQE
-from offpath_bench.matrix.jobs import CHECKPOINT_SECONDS, Setup, execute
+from offpath_bench.matrix.jobs import Group, Setup, execute
 from offpath_bench.runs.folder import Result, RunFolder
 from offpath_bench.support import console
 from offpath_bench.support.devices import resolve_devices, use_one_thread
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.progress import progress_of
 from offpath_bench.tasks.catalog import NO_TASK, find_task
+from offpath_bench.training.method import CHECKPOINT_SECONDS, Method
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a finished run.")]
 Builder = Annotated[
@@ -52,6 +61,9 @@ def train(
     action_low: reading.Bound = None,
     action_high: reading.Bound = None,
     clip_actions: reading.ClipActions = False,
+    logger: Logger = None,
+    compile_mode: CompileMode = "auto",
+    precision: PrecisionName = "float32",
 ) -> None:
     """Train a policy on a source. It needs no simulator; with --task it is scored as it learns."""
     options = {key: _toml_value(key, text) for key, text in reading.pairs("--option", option)}
@@ -60,7 +72,13 @@ def train(
     )
     single_run.require_own_folder(run, out)
     folder = RunFolder(out.resolve())
-    setup = Setup(folder.path, resolve_devices(device)[:1], 1, checkpoint_seconds)
+    setup = Setup(
+        folder.path,
+        resolve_devices(device)[:1],
+        1,
+        checkpoint_seconds,
+        Method(compile_mode, precision, logger),
+    )
     display.show_data_warnings([run])
     with owning(out):
         if not folder.is_finished():
@@ -72,7 +90,7 @@ def train(
             run = single_run.with_copied_data(run, logs, folder)
             # The worker reads the copy.
             del logs
-            execute([[run]], setup)
+            execute([Group([run])], setup)
     result = folder.result()
     assert result is not None
     if result.status == "failed":
@@ -138,7 +156,7 @@ def _policy(folder: Path, builder: str | None) -> Any:
     RunFolder(folder).stored_run()
     _warn_of_divergence(RunFolder(folder).result())
     use_one_thread()
-    return load_policy(folder, builder=resolve_name(find_algorithm(builder).builder) if builder else None)
+    return load_policy(folder, builder=find_builder(builder) if builder else None)
 
 
 def _warn_of_divergence(result: Result | None) -> None:

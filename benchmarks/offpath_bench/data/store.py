@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,24 +11,16 @@ import torch
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 from tensordict import TensorDict, TensorDictBase
+from torchrl.data import Categorical, Composite, TensorSpec
 
+from offpath_bench.data.dataset import Dataset
 from offpath_bench.data.logs.formats.minari_files import FORMAT_VERSION
-from offpath_bench.data.logs.recipe import LogsRecipe
-from offpath_bench.data.logs.tensors import as_tensordict
-from offpath_bench.matrix.plan import Run
 from offpath_bench.support.files import checksum, require_format
 from offpath_bench.tasks.catalog import Task, make_gym_env
-from offpath_bench.tasks.envs import float32_observations, task_specs
+from offpath_bench.tasks.envs import float32_observations, space_specs, task_specs
+from offpath_bench.tasks.spaces import Actions, Spaces
 from offpath_bench.tasks.states import STATE_KEY
 from offpath_bench.tasks.steps import as_steps
-
-
-@dataclass(frozen=True)
-class Dataset:
-    # Every episode's steps, one after the other, with the simulator's state before each if it has one.
-    steps: TensorDictBase
-    # The recipe, the data's checksum and mean return, and the versions that made it.
-    record: dict[str, Any]
 
 
 def write_episodes(folder: Path, task: Task, episodes: Iterable[TensorDictBase]) -> None:
@@ -59,16 +50,6 @@ def is_intact(folder: Path) -> bool:
     return intact
 
 
-def dataset_of(run: Run) -> Dataset:
-    recipe = run.cell.dataset
-    assert recipe is not None
-    if isinstance(recipe, LogsRecipe):
-        return Dataset(
-            as_tensordict(recipe.read()), {"sha256": recipe.sha256, "mean_return": recipe.mean_return}
-        )
-    return read_dataset(recipe.folder)
-
-
 def read_dataset(folder: Path) -> Dataset:
     """TorchRL's `MinariExperienceReplay` is no option: it fills a local dataset with zeros."""
     dataset = minari.MinariDataset(folder / "data")
@@ -86,7 +67,16 @@ def read_dataset(folder: Path) -> Dataset:
             whole = steps[0].expand(dataset.total_steps).clone()
         whole[filled : filled + len(steps)] = steps
         filled += len(steps)
-    return Dataset(whole, read_record(folder))
+    return Dataset(whole, *_specs(dataset.observation_space, dataset.action_space), read_record(folder))
+
+
+def _specs(observations: Any, action_space: gym.Space[Any]) -> tuple[Composite, TensorSpec]:
+    actions = Actions.of(action_space)
+    assert actions is not None
+    if isinstance(observations, gym.spaces.Dict):
+        symbols = {key: Categorical(int(vars(space)["n"])) for key, space in observations.items()}
+        return Composite(symbols), Categorical(actions.choices)
+    return space_specs(Spaces(observations.shape[0], actions))
 
 
 def _data_file(folder: Path) -> Path:

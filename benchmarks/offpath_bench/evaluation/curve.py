@@ -1,105 +1,180 @@
-"""Measuring a snapshot of a policy in its task, on a CPU: in this process, or in others meanwhile."""
+"""The learning curve: snapshots of each member's policy, measured together in its task."""
 
-import multiprocessing
-import os
-import pickle
-import threading
-from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor, wait
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
+import torch
 from tensordict import TensorDict
 from tensordict.nn import TensorDictModuleBase
+from torch import Tensor
 
-from offpath_bench.evaluation.rollouts import CPU, greedy_returns, true_values
-from offpath_bench.matrix.plan import Run
-from offpath_bench.support.devices import use_one_thread
+from offpath_bench.algorithms.blueprint import Blueprint
+from offpath_bench.evaluation.acting import Actors
+from offpath_bench.evaluation.rollouts import greedy_returns, returns
+from offpath_bench.evaluation.runaway import runaway_value
+from offpath_bench.evaluation.settings import Measurement
 from offpath_bench.support.seeding import stream_seed
-from offpath_bench.training.policy import blank_policy
+from offpath_bench.support.streams import CPU, greedy
+from offpath_bench.tasks.states import STATE_KEY
+from offpath_bench.training.loop import Callback, Training
 
 Point = dict[str, Any]
 # The "point" so far, the policy's "weights", and the "pairs" whose true value is wanted, if any.
 Snapshot = dict[str, Any]
 
-# Training waits once this many snapshots are queued for each process.
-BACKLOG = 8
-POLL_SECONDS = 0.25
+
+@dataclass
+class Record:
+    """What is known of one member."""
+
+    blueprint: Blueprint
+    seed: int
+    # The live one, on raw observations.
+    policy: TensorDictModuleBase
+    points: list[Point] = field(default_factory=list)
+    # How it diverged, if it did.
+    problem: str | None = None
+    final_weights: dict[str, Tensor] | None = None
 
 
-class Evaluations:
-    """A queue of snapshots, each with the index of its run. They are measured in their order."""
+class Curve(Callback):
+    """`poll` is called during a measurement. If it raises, the snapshots wait, in a checkpoint too."""
 
-    def __init__(self, runs: list[Run], processes: int) -> None:
-        self.runs, self.backlog = runs, BACKLOG * processes
-        self.waiting: deque[tuple[int, Snapshot]] = deque()
-        self._futures: deque[Future[Point]] = deque()
-        self._policy: TensorDictModuleBase | None = None
-        self._pool = None
-        if processes:
-            self._pool = ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), _start_process)
+    SAVED = ("points", "problem", "final_weights")
 
-    def add(self, index: int, snapshot: Snapshot) -> None:
-        self.waiting.append((index, snapshot))
-        if self._pool:
-            # As bytes, since torch would send tensors through shared memory, of which a container has little.
-            self._futures.append(self._pool.submit(_measure_bytes, self.runs[index], pickle.dumps(snapshot)))
+    def __init__(
+        self,
+        records: Sequence[Record],
+        measurement: Measurement,
+        poll: Callable[[float], object],
+        on_point: Callable[[int], object] = lambda member: None,
+        threads: int = 1,
+    ) -> None:
+        self.records, self.measurement, self.threads = records, measurement, threads
+        self.poll, self.on_point = poll, on_point
+        updates, points = records[0].blueprint.updates, measurement.evaluations
+        self.marks = {-(-updates * point // points) for point in range(1, points + 1)}
+        self.waiting: list[tuple[int, Snapshot]] = []
 
-    def finished(self, poll: Callable[[], object], everything: bool) -> Iterator[tuple[int, Point]]:
-        """The points that are ready. If `poll` raises meanwhile, the others stay in the queue."""
+    def on_start(self, training: Training) -> None:
+        self.device, self.share = training.device, training.done / training.updates
+        self.on_iteration(training)
+
+    def on_update(self, training: Training) -> None:
+        for index, (member, record) in enumerate(zip(training.members, self.records, strict=True)):
+            if record.final_weights is None and (member.problem or training.done in self.marks):
+                with training.timing("evaluation"), torch.no_grad():
+                    self._take_snapshot(training, index)
+
+    def on_iteration(self, training: Training) -> None:
         while self.waiting:
-            index, snapshot = self.waiting[0]
-            if self._pool is None:
-                self._policy = self._policy or policy_of(self.runs[index])
-                with self._policy.register_forward_pre_hook(lambda *_: poll()):
-                    point = _measure(self.runs[index], self._policy, snapshot)
-            elif self._futures[0].done():
-                point = self._futures.popleft().result()
-            elif everything or len(self.waiting) > self.backlog:
-                wait([self._futures[0]], POLL_SECONDS)
-                poll()
-                continue
-            else:
-                return
-            self.waiting.popleft()
-            yield index, point
+            self.share = training.done / training.updates
+            earliest = dict(sorted(dict(reversed(self.waiting)).items()))
+            with training.timing("evaluation"):
+                points = self.measure(earliest)
+            self.waiting = [(index, each) for index, each in self.waiting if each is not earliest[index]]
+            for index, point in zip(earliest, points, strict=True):
+                self.records[index].points.append(point)
+                self.on_point(index)
 
-    def close(self) -> None:
-        if self._pool:
-            # The pool itself would wait for a measurement that has begun.
-            for process in self._pool._processes.values():
-                process.kill()
-            self._pool.shutdown(cancel_futures=True)
+    def state_dict(self) -> dict[str, Any]:
+        records = [{name: getattr(record, name) for name in self.SAVED} for record in self.records]
+        return {"records": records, "waiting": self.waiting}
 
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for record, own in zip(self.records, state["records"], strict=True):
+            vars(record).update(own)
+        self.waiting = state["waiting"]
 
-def _measure(run: Run, policy: TensorDictModuleBase, snapshot: Snapshot) -> Point:
-    cell, pairs = run.cell, snapshot["pairs"]
-    if not run.task.has_simulator:
-        return snapshot["point"]
-    policy.load_state_dict(snapshot["weights"])
-    returns = greedy_returns(run.task, policy, cell.evaluation_episodes, stream_seed(run.seed, "evaluation"))
-    point = {"return_mean": returns.mean().item(), "episode_std": returns.std(correction=0).item()}
-    if pairs is not None:
-        starts, seed = TensorDict(pairs, cell.value_pairs), stream_seed(run.seed, "true values")
-        truth = true_values(run.task, policy, starts, cell.options["gamma"], cell.value_steps, seed)
-        point["true_value"] = truth.mean().item()
-    return snapshot["point"] | point
+    def measure(self, snapshots: dict[int, Snapshot]) -> list[Point]:
+        """The whole points of these members' snapshots."""
+        points, task = [dict(each["point"]) for each in snapshots.values()], self.records[0].blueprint.task
+        if not task.has_simulator:
+            return points
+        for index, snapshot in snapshots.items():
+            self._actors.policies[index].load_state_dict(snapshot["weights"])
+        with greedy(stream_seed(self.records[0].seed, "evaluation"), self.device):
+            for point, own in zip(points, self._returns(list(snapshots)), strict=True):
+                point |= {"return_mean": own.mean().item(), "episode_std": own.std(correction=0).item()}
+            if all(each["pairs"] for each in snapshots.values()):
+                for point, own in zip(points, self._true_values(snapshots), strict=True):
+                    point["true_value"] = own.mean().item()
+        return points
 
+    @cached_property
+    def _actors(self) -> Actors:
+        # The PCL paper's envs are stepped with the policy, and their networks are small.
+        device = CPU if self.records[0].blueprint.task.from_pcl_paper else self.device
+        return Actors([record.blueprint.blank_policy(device) for record in self.records], device)
 
-def policy_of(run: Run) -> TensorDictModuleBase:
-    return blank_policy(run.cell.algorithm, run.task, run.cell.options, run.cell.updates, CPU)
+    def _returns(self, members: list[int]) -> Tensor:
+        task, count = self.records[0].blueprint.task, self.measurement.evaluation_episodes
+        seeds = self._seeds(members, "evaluation")
+        if task.from_pcl_paper:
+            (policy,) = self._actors.policies
+            with policy.register_forward_pre_hook(lambda *_: self._poll()):
+                return greedy_returns(task, policy, count, seeds[0])[None]
+        resets = [stream_seed(seed, episode) for seed in seeds for episode in range(count)]
+        return returns(task, self._act(members, seeds, count), resets, threads=self.threads).view(-1, count)
 
+    def _true_values(self, snapshots: dict[int, Snapshot]) -> Tensor:
+        """Of taking each stored action in its stored state. A critic bootstraps through the time limit."""
+        members, count = list(snapshots), self.measurement.value_pairs
+        seeds = self._seeds(members, "true values")
+        gammas = [self.records[index].blueprint.options["gamma"] for index in members]
+        return returns(
+            replace(self.records[0].blueprint.task, time_limit=self.measurement.value_steps),
+            self._act(members, seeds, count),
+            [seed for seed in seeds for _ in range(count)],
+            gamma=torch.tensor(gammas, dtype=torch.float64).repeat_interleave(count),
+            starts=torch.cat([TensorDict(each["pairs"], count) for each in snapshots.values()]),
+            threads=self.threads,
+        ).view(-1, count)
 
-def _measure_bytes(run: Run, snapshot: bytes) -> Point:
-    return _measure(run, policy_of(run), pickle.loads(snapshot))
+    def _seeds(self, members: list[int], stream: str) -> list[int]:
+        return [stream_seed(self.records[index].seed, stream) for index in members]
 
+    def _act(self, members: list[int], seeds: list[int], episodes: int) -> Callable[[Tensor, Tensor], Tensor]:
+        act = self._actors.acting(members, seeds, episodes)
 
-def _start_process() -> None:
-    def end_with_the_parent() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent is not None
-        parent.join()
-        os._exit(1)
+        def polled(observations: Tensor, ids: Tensor) -> Tensor:
+            self._poll()
+            return act(observations, ids)
 
-    use_one_thread()
-    threading.Thread(target=end_with_the_parent, daemon=True).start()
+        return polled
+
+    def _poll(self) -> None:
+        self.poll(self.share)
+
+    def _take_snapshot(self, training: Training, index: int) -> None:
+        member, record = training.members[index], self.records[index]
+        batch, terms, critic = training.batch(index), training.terms(index), member.agent.critic
+        is_final = member.problem or training.done == training.updates
+        if not is_final and not member.is_finite(batch):
+            return
+        source, count = member.source, self.measurement.value_pairs
+        point: Point = {
+            "updates": training.done,
+            "iterations": -(-training.done // source.updates_per_iteration),
+            "env_steps": source.env_steps,
+            "return_mean": None,
+            "episode_std": None,
+        }
+        generator, starts = torch.Generator().manual_seed(stream_seed(record.seed, "value pairs")), None
+        if critic and count and (pairs := source.pairs(count, generator)) is not None:
+            point |= {"value_estimate": critic(pairs.copy()).mean().item(), "true_value": None}
+            starts = pairs.select(STATE_KEY, "action").cpu().to_dict()
+        point |= source.figures() | {name: value.double().mean().item() for name, value in terms.items()}
+        weights = {name: each.to("cpu", copy=True) for name, each in record.policy.state_dict().items()}
+        self.waiting.append((index, {"point": point, "weights": weights, "pairs": starts}))
+        if not is_final:
+            return
+        record.final_weights, record.problem = weights, member.problem
+        # A run whose values run away is trained to the end like any other: it may yet recover.
+        if not record.problem and ("pred_value" in terms or critic):
+            value = (terms["pred_value"] if "pred_value" in terms else critic(batch.copy())).mean().item()  # type: ignore[misc]
+            record.problem = runaway_value(
+                value, record.blueprint.task, record.blueprint.options, source.max_reward
+            )

@@ -9,8 +9,9 @@ from torch import Tensor
 from offpath_bench.data.statistics import Statistics
 from offpath_bench.evaluation.distance import far_share
 from offpath_bench.evaluation.fqe import fit_values
-from offpath_bench.evaluation.rollouts import Policy, greedy
+from offpath_bench.evaluation.rollouts import Policy
 from offpath_bench.support.seeding import stream_seed
+from offpath_bench.support.streams import greedy
 from offpath_bench.support.workers import OnProgress
 from offpath_bench.tasks.catalog import Task
 from offpath_bench.tasks.spaces import Actions

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from offpath.modules.dense import Dense
-from offpath_bench.algorithms.parts import Annealing, adam
+from offpath_bench.algorithms.builders import Annealing, adam
 from offpath_bench.support.workers import OnProgress
 
 HIDDEN = 128

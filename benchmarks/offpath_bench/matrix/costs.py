@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from offpath_bench.algorithms.registry import ALGORITHMS, find_algorithm
-from offpath_bench.matrix.plan import Run
 from offpath_bench.regimes.recipe import DatasetRecipe
+from offpath_bench.runs.run import Run
 from offpath_bench.support.files import cache_folder, read_json, write_json
 
 FORMAT_VERSION = 1
@@ -19,6 +19,8 @@ FQE_SECONDS = 2e-3
 EPISODE_STEPS = 20
 # One that BCQ's own sizes come to, with a VAE of 750-750 and other networks of 400-300.
 BCQ_PAPER_HIDDEN = [500, 500]
+# A block of batches, while it is being stacked and the last is still held.
+BLOCK_BYTES = 32e6
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,13 @@ def size(options: dict[str, Any]) -> float:
     """The batch size times the weights of the hidden layers. A single layer counts as a square."""
     hidden = options["hidden"] or BCQ_PAPER_HIDDEN
     return options["batch_size"] * (sum(a * b for a, b in pairwise(hidden)) or hidden[0] ** 2)
+
+
+def member_bytes(options: dict[str, Any]) -> float:
+    """A generous bound on one run's memory in a population: eight networks, their copies and their outputs."""
+    hidden = options["hidden"] or BCQ_PAPER_HIDDEN
+    rows = options["batch_size"] * max(options.get("num_candidates", 1), 4 * options.get("path_length", 0))
+    return BLOCK_BYTES + 4 * 8 * (6 * size(options) / options["batch_size"] + 2 * rows * sum(hidden))
 
 
 def run_seconds(run: Run, speeds: Speeds = TYPICAL) -> float:

@@ -9,9 +9,10 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import AfterValidator, BaseModel, Field, ValidationError, ValidationInfo, model_validator
 from pydantic_core import ErrorDetails
 
-from offpath_bench.algorithms.options import DDPGOptions
+from offpath_bench.algorithms.ddpg.spec import DDPGOptions
 from offpath_bench.algorithms.registry import find_algorithm
 from offpath_bench.data.logs.reading import Reading
+from offpath_bench.evaluation.settings import FQE, Measurement
 from offpath_bench.matrix.sweeps import choices
 from offpath_bench.regimes.catalog import LOGS, REGIMES
 from offpath_bench.support.errors import UserError, unknown
@@ -22,7 +23,7 @@ from offpath_bench.tasks.catalog import NO_TASK, find_task
 BUNDLED = Path(__file__).parents[1] / "matrices"
 MAX_BYTES = 1_000_000
 MAX_PROBLEMS_SHOWN = 10
-MEASUREMENT = ("evaluations", "evaluation_episodes", "value_pairs", "value_steps")
+MEASUREMENT = tuple(vars(Measurement()))
 
 T = TypeVar("T")
 
@@ -65,13 +66,6 @@ class Data(Reading):
     source: Annotated[str, Field(min_length=1), AfterValidator(_beside_the_matrix)]
 
 
-class FQE(Settings):
-    """Fitted Q evaluation of each final policy. No updates turn it off."""
-
-    updates: Annotated[int, Field(ge=0, le=1_000_000_000)] = 20_000
-    gamma: Annotated[float, Field(ge=0, lt=1)] = 0.99
-
-
 class Grid(Settings):
     """One cross product."""
 
@@ -81,13 +75,13 @@ class Grid(Settings):
     updates: Annotated[int, Field(ge=1, le=1_000_000_000)]
     dataset_steps: Annotated[int, Field(ge=1, le=10_000_000)] = 100_000
     dataset_seed: Annotated[int, Field(ge=0)] = 0
-    evaluations: Annotated[int, Field(ge=1, le=10_000)] = 5
-    evaluation_episodes: Annotated[int, Field(ge=1, le=10_000)] = 10
-    value_pairs: Annotated[int, Field(ge=0, le=10_000)] = 20
-    value_steps: Annotated[int, Field(ge=1, le=100_000)] = 500
+    evaluations: Annotated[int, Field(ge=1, le=10_000)] = Measurement.evaluations
+    evaluation_episodes: Annotated[int, Field(ge=1, le=10_000)] = Measurement.evaluation_episodes
+    value_pairs: Annotated[int, Field(ge=0, le=10_000)] = Measurement.value_pairs
+    value_steps: Annotated[int, Field(ge=1, le=100_000)] = Measurement.value_steps
     # In place of the matrix's.
     seeds: Seeds | None = None
-    # The most seeds of an offline cell that train as one batch. By default it depends on the device.
+    # The most runs in a population. By default it depends on the device.
     seeds_together: Annotated[int, Field(ge=1, le=100)] | None = None
     options: dict[str, dict[str, Any]] = Field(default_factory=dict)
     # The options of the DDPG agent behind `final_buffer` and `concurrent`.

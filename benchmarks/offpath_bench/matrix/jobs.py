@@ -1,79 +1,119 @@
 """Running what a matrix still lacks. Only the workers import torch."""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from offpath_bench.matrix.costs import dataset_seconds, run_seconds
-from offpath_bench.matrix.plan import Run
-from offpath_bench.matrix.populations import groups
+from offpath_bench.matrix.populations import families, first_release_groups, populations
 from offpath_bench.regimes.recipe import DatasetRecipe
-from offpath_bench.runs.folder import RunFolder
-from offpath_bench.support.devices import cores, use_one_thread
+from offpath_bench.runs.folder import RunFolder, checkpoints_path
+from offpath_bench.runs.run import Run
+from offpath_bench.support import console
+from offpath_bench.support.devices import cores, gpu_bytes, use_one_thread
 from offpath_bench.support.progress import Progress
 from offpath_bench.support.workers import Ended, Job, OnProgress, run_jobs
+from offpath_bench.training.method import Method
 
-MAX_EVALUATORS = 8
-CHECKPOINT_SECONDS = 60
+
+@dataclass(frozen=True)
+class Group:
+    """A population, and the ids of its members that only train along, so that the others' numbers stay."""
+
+    runs: list[Run]
+    unrecorded: frozenset[str] = frozenset()
+
+    @property
+    def recorded(self) -> list[Run]:
+        return [run for run in self.runs if run.id not in self.unrecorded]
+
+    @property
+    def datasets(self) -> list[DatasetRecipe]:
+        """Those that are made; logs are read by each population."""
+        recipes = dict.fromkeys(run.cell.dataset for run in self.runs)
+        return [each for each in recipes if isinstance(each, DatasetRecipe)]
+
+    @property
+    def label(self) -> str:
+        first, *others = self.recorded
+        if all(run.cell.id == first.cell.id for run in others):
+            return ", ".join([first.label, *(str(run.seed) for run in others)])
+        return f"{first.label} and {len(others)} more"
 
 
 @dataclass(frozen=True)
 class Setup:
-    """Where and how runs train. Of these, only the kind of device has a bearing on their results."""
-
     out: Path
     devices: Sequence[str]
     workers: int
     checkpoint_seconds: float
+    method: Method = Method()  # noqa: RUF009
     # The ids of runs whose results are recorded elsewhere.
     done: frozenset[str] = frozenset()
 
     def is_finished(self, run: Run) -> bool:
         return run.id in self.done or RunFolder.of(run, self.out).is_finished()
 
-    def unfinished_groups(self, runs: list[Run]) -> list[list[Run]]:
-        found = groups([run for run in runs if not run.skip_reason], on_gpu=self.devices[0] != "cpu")
-        return [group for group in found if not all(map(self.is_finished, group))]
+    def unfinished_groups(self, planned: list[Run], chosen: list[Run]) -> list[Group]:
+        """The populations of the whole plan that have a chosen run without a result."""
+        wanted = {run.id for run in chosen if not run.skip_reason and not self.is_finished(run)}
+        memory = gpu_bytes(self.devices)
+        usual = [part for family in families(planned) for part in populations(family, memory)]
+        groups = []
+        for runs in (*self._begun_by_the_first_release(planned, wanted), *usual):
+            ids = {run.id for run in runs}
+            if ids & wanted:
+                groups.append(Group(runs, frozenset(ids - wanted)))
+                wanted -= ids
+        return groups
+
+    def split(self, group: Group) -> list[Group]:
+        """Into populations that fit the device, unless it has begun as one."""
+        if checkpoints_path(group.runs, self.out, self.devices[0].partition(":")[0]).exists():
+            return [group]
+        return self.unfinished_groups(group.runs, group.recorded)
+
+    def _begun_by_the_first_release(self, planned: list[Run], wanted: set[str]) -> Iterator[list[Run]]:
+        kind = self.devices[0].partition(":")[0]
+        for runs in first_release_groups(planned, kind == "cuda"):
+            if any(run.id in wanted for run in runs) and checkpoints_path(runs, self.out, kind).exists():
+                yield runs
 
 
-def execute(chosen: list[list[Run]], setup: Setup, datasets: Sequence[DatasetRecipe] = ()) -> None:
+def execute(groups: Sequence[Group], setup: Setup, datasets: Sequence[DatasetRecipe] = ()) -> None:
     """Make `datasets` and those that the groups need, and train. A run's folder records its failure."""
-    makers: dict[object, Job] = {
+    makers = {
         recipe: Job(f"dataset {recipe.name}", partial(_make_dataset, recipe, setup), dataset_seconds(recipe))
-        for recipe in (*datasets, *needed_datasets(chosen))
+        for recipe in (*datasets, *(recipe for group in groups for recipe in group.datasets))
     }
     group_of = {
         Job(
-            _label(group),
+            group.label,
             partial(_train, group, setup),
-            sum(map(run_seconds, group)),
-            after=makers.get(group[0].cell.dataset),
+            sum(map(run_seconds, group.runs)),
+            after=[makers[recipe] for recipe in group.datasets],
         ): group
-        for group in chosen
+        for group in groups
     }
     # The longest first, so that no worker is left with a long one at the end.
-    jobs = [*makers.values(), *sorted(group_of, key=lambda job: -job.cost)]
+    jobs, notices = [*makers.values(), *sorted(group_of, key=lambda job: -job.cost)], set()
     with Progress(jobs) as progress, closing(run_jobs(jobs, setup.workers)) as events:
         for job, event in events:
-            if not isinstance(event, Ended):
+            if isinstance(event, str):
+                if event not in notices:
+                    console.warn(event)
+                notices.add(event)
+            elif not isinstance(event, Ended):
                 progress.advance(job, event)
             elif job in group_of:
-                own = [run for run in group_of[job] if run.id not in setup.done]
-                progress.finish(job, "; ".join(_conclude(run, setup.out, event) for run in own))
+                progress.finish(
+                    job, "; ".join(_conclude(run, setup.out, event) for run in group_of[job].recorded)
+                )
             else:
                 progress.finish(job, f"failed: {event.failure.reason}" if event.failure else "ready")
-
-
-def needed_datasets(chosen: list[list[Run]]) -> list[DatasetRecipe]:
-    """Those that are made; logs are read by each run."""
-    recipes = dict.fromkeys(group[0].cell.dataset for group in chosen)
-    return [each for each in recipes if isinstance(each, DatasetRecipe)]
-
-
-def _label(group: list[Run]) -> str:
-    return ", ".join([group[0].label, *(str(run.seed) for run in group[1:])])
 
 
 def _conclude(run: Run, out: Path, end: Ended) -> str:
@@ -97,14 +137,18 @@ def _make_dataset(recipe: DatasetRecipe, setup: Setup, report: OnProgress, slot:
     ensure_dataset(recipe, report, setup.checkpoint_seconds)
 
 
-def _train(group: list[Run], setup: Setup, report: OnProgress, slot: int) -> None:
+def _train(group: Group, setup: Setup, report: OnProgress, slot: int) -> None:
     use_one_thread()
     import torch
 
     from offpath_bench.runs.train import train
 
-    device, evaluators = torch.device(setup.devices[slot % len(setup.devices)]), 0
+    device, method = torch.device(setup.devices[slot % len(setup.devices)]), setup.method
     if device.type == "cuda":
         torch.cuda.set_device(device)
-        evaluators = min(max(cores() // setup.workers - 1, 1), MAX_EVALUATORS)
-    train(group, setup.out, device, report, setup.checkpoint_seconds, evaluators, setup.done)
+        method = replace(method, threads=max(cores() // setup.workers, 1))
+    train(group.runs, setup.out, device, report, setup.checkpoint_seconds, method, group.unrecorded)
+    # Torch's traces refer to themselves, and would hold the weights until the next collection.
+    torch.compiler.reset()
+    gc.collect()
+    torch.cuda.empty_cache()

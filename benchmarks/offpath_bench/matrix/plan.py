@@ -2,83 +2,23 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import product
 from typing import Any
 
 from offpath_bench.algorithms.registry import ALGORITHMS, find_algorithm
+from offpath_bench.algorithms.spec import Algorithm
 from offpath_bench.data.logs.recipe import LogsRecipe, read_source
-from offpath_bench.matrix.file import FQE, MEASUREMENT, Grid, Matrix
+from offpath_bench.evaluation.settings import FQE, Measurement
+from offpath_bench.matrix.file import MEASUREMENT, Grid, Matrix
 from offpath_bench.matrix.sweeps import count_variants, variants
 from offpath_bench.regimes.catalog import REGIMES, Regime
 from offpath_bench.regimes.experts.catalog import find_expert
 from offpath_bench.regimes.recipe import DatasetRecipe
+from offpath_bench.runs.run import Cell, Run, task_of
 from offpath_bench.support.errors import UserError
-from offpath_bench.support.files import digest
-from offpath_bench.tasks.catalog import NO_TASK, Task, find_task, unsimulated_task
+from offpath_bench.tasks.catalog import Task
 
 MAX_RUNS = 100_000
-
-
-@dataclass(frozen=True, kw_only=True)
-class Cell:
-    """All that determines a run's result but its seed."""
-
-    algorithm: str
-    revision: int | str
-    task: str
-    task_revision: int
-    time_limit: int
-    regime: str
-    dataset: DatasetRecipe | LogsRecipe | None = None
-    # The checksum of the expert behind `online_demos`, on a task without a scripted solver.
-    demonstrator: str | None = None
-    updates: int
-    evaluations: int
-    evaluation_episodes: int
-    value_pairs: int
-    value_steps: int
-    options: dict[str, Any]
-    # The updates and the discount of the final policy's fitted Q evaluation, if it has one.
-    fqe: dict[str, Any] | None = None
-
-    @cached_property
-    def id(self) -> str:
-        return digest({**vars(self), "dataset": self.dataset and self.dataset.identity})
-
-
-@dataclass(frozen=True)
-class Run:
-    matrix: str
-    cell: Cell
-    seed: int
-    # The settings that differ from the defaults.
-    variant: str
-    skip_reason: str | None = None
-    seeds_together: int | None = None
-    # Its folder is the output folder itself.
-    alone: bool = False
-
-    @property
-    def id(self) -> str:
-        return digest([self.cell.id, self.seed])
-
-    @property
-    def label(self) -> str:
-        return f"{self.cell.task} {self.cell.regime} {self.cell.algorithm} seed {self.seed}"
-
-    @property
-    def is_static(self) -> bool:
-        """Whether its loss is known to read nothing back, and so can be captured and batched over seeds."""
-        return self.cell.algorithm in ALGORITHMS and not self.task.from_pcl_paper
-
-    @property
-    def task(self) -> Task:
-        """Each online run draws its own tree; an offline one is scored on its dataset's."""
-        dataset = self.cell.dataset
-        instance = dataset.seed if isinstance(dataset, DatasetRecipe) else self.seed
-        return replace(_task(self.cell.task, dataset), instance=instance)
 
 
 def plan_runs(matrix: Matrix) -> list[Run]:
@@ -104,19 +44,13 @@ def plan_runs(matrix: Matrix) -> list[Run]:
 
 def task_runs(matrix: Matrix, grid: Grid, task: str, logs: LogsRecipe | None) -> Iterator[Run]:
     for regime, algorithm in product(grid.regimes, grid.algorithms):
-        yield from _cell_runs(matrix, grid, _task(task, logs), regime, algorithm, logs)
+        yield from _cell_runs(matrix, grid, task_of(task, logs), regime, algorithm, logs)
 
 
 def _logs(grid: Grid, task: str) -> LogsRecipe | None:
     if grid.data is None:
         return None
     return LogsRecipe.of(read_source(grid.data.source, grid.data, task), grid.data.source, grid.data, task)
-
-
-def _task(name: str, dataset: DatasetRecipe | LogsRecipe | None) -> Task:
-    if name == NO_TASK and isinstance(dataset, LogsRecipe):
-        return unsimulated_task(dataset.spaces, dataset.longest_episode)
-    return find_task(name)
 
 
 def _cell_runs(
@@ -128,8 +62,8 @@ def _cell_runs(
     if fqe and (not fqe.updates or task.from_pcl_paper or REGIMES[regime].online):
         fqe = None
     measurement = {key: getattr(grid, key) for key in MEASUREMENT}
-    defaults = algorithm.defaults(task)
-    usual = defaults | {key: Grid.model_fields[key].default for key in MEASUREMENT}
+    defaults = algorithm.paper_preset(task)
+    usual = defaults | vars(Measurement())
     for given in variants(grid.options.get(name, {})):
         options = algorithm.options(**defaults | given).model_dump()
         cell = Cell(
@@ -162,13 +96,30 @@ def _why_skipped(name: str, task: Task, regime_name: str) -> str | None:
     regime = REGIMES[regime_name]
     if task.unsupported:
         return f"{task.name} is not supported: {task.unsupported}"
-    if obstacle := find_algorithm(name).why_impossible(task, regime):
+    if obstacle := _why_impossible(find_algorithm(name), task, regime):
         return f"{name} {obstacle}"
     if regime.ddpg_noise is not None and task.kind != "continuous":
         return f"{regime_name} comes from DDPG, which needs continuous actions"
     if _needs_expert(task, regime) and find_expert(task.name) is None:
         advice = f"; train one with: offpath expert {task.name}" if task.kind == "continuous" else ""
         return f"{regime_name} needs a trained expert, and {task.name} has none{advice}"
+    return None
+
+
+def _why_impossible(algorithm: Algorithm, task: Task, regime: Regime) -> str | None:
+    actions = "continuous" if task.kind == "continuous" else "discrete"
+    if actions not in algorithm.paper:
+        return f"cannot take {actions} actions, which {task.name if task.has_simulator else 'the data'} has"
+    if task.kind not in algorithm.paper:
+        return f"has no {'table' if task.kind == 'tree' else 'memory'}, which {task.name} needs"
+    if regime.online and not algorithm.online:
+        return "needs a dataset"
+    if not regime.online and not algorithm.offline:
+        return "needs to collect its own data"
+    if regime.demonstrations and not (
+        algorithm.takes_demonstrations and (task.from_pcl_paper or algorithm.replay == "plain")
+    ):
+        return f"keeps no replay of whole episodes on {task.name}, which the demonstrations would join"
     return None
 
 
@@ -188,7 +139,7 @@ def _data_settings(grid: Grid, task: Task, regime_name: str) -> dict[str, Any]:
         return {"demonstrator": weights}
     if regime.ddpg_noise is not None:
         ddpg = ALGORITHMS["ddpg"]
-        options = ddpg.defaults(task) | {"exploration_noise": regime.ddpg_noise}
+        options = ddpg.paper_preset(task) | {"exploration_noise": regime.ddpg_noise}
         # A small dataset would otherwise hold little but the random start.
         options["random_steps"] = min(options["random_steps"], grid.dataset_steps // 10)
         options = ddpg.options.model_validate(options | grid.behaviour).model_dump()

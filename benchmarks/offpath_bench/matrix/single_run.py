@@ -10,24 +10,13 @@ from offpath_bench.data.logs.dataset import Logs
 from offpath_bench.data.logs.reading import Reading
 from offpath_bench.data.logs.recipe import LogsRecipe, read_source
 from offpath_bench.matrix.file import checked_matrix
-from offpath_bench.matrix.plan import Run, task_runs
+from offpath_bench.matrix.plan import task_runs
 from offpath_bench.matrix.sweeps import count_variants
 from offpath_bench.runs.folder import RunFolder
+from offpath_bench.runs.run import Run
 from offpath_bench.support.errors import UserError
 
 DEFAULT_UPDATES = 20_000
-HIDDEN = [256, 256]
-# Values back up about updates × target_rate steps, so the rate rises as the budget shrinks.
-BACKUPS = 400
-MAX_TARGET_RATE = 0.05
-# Its greedy policy flickers from update to update without these, and a faster target makes it overestimate.
-DISCRETE_BCQ = {
-    "batch_size": 256,
-    "learning_rate": 1e-3,
-    "anneal": True,
-    "loss_function": "l2",
-    "target_rate": 0.005,
-}
 
 
 def plan_single(
@@ -38,24 +27,16 @@ def plan_single(
         raise UserError(f"{algorithm} needs to collect its own data")
     if count_variants(options) > 1:
         raise UserError("an option has several values; a sweep needs a matrix")
-    defaults: dict[str, Any] = {"hidden": HIDDEN}
-    if "target_rate" in chosen.options.model_fields:
-        slowest = chosen.options.model_fields["target_rate"].default
-        defaults["target_rate"] = min(max(BACKUPS / updates, slowest), MAX_TARGET_RATE)
-    if "target_period" in chosen.options.model_fields:
-        defaults["target_period"] = 1
-    if algorithm == "discrete_bcq":
-        defaults |= DISCRETE_BCQ
     grid = {
         "algorithms": [algorithm],
         "tasks": [task],
         "updates": updates,
         "data": {"source": source},
         "fqe": {"updates": 0},
-        "options": {algorithm: defaults | options},
+        "options": {algorithm: chosen.logs_preset(updates) | options},
     }
     matrix = checked_matrix({"name": "train", "seeds": [seed], "grid": [grid]}, "bad settings")
-    logs = read_source(source, reading, task, discrete="continuous" not in chosen.kinds)
+    logs = read_source(source, reading, task, discrete="continuous" not in chosen.paper)
     (run,) = task_runs(matrix, matrix.grid[0], task, LogsRecipe.of(logs, source, reading, task))
     if run.skip_reason:
         raise UserError(run.skip_reason)

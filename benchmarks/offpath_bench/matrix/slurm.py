@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
-from offpath_bench.matrix.jobs import Setup, execute, needed_datasets
-from offpath_bench.matrix.plan import Run
+from offpath_bench.matrix.jobs import Group, Setup, execute
 from offpath_bench.regimes.recipe import DatasetRecipe
+from offpath_bench.runs.run import Run
 from offpath_bench.support.devices import resolve_devices
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.files import read_json, write_json
@@ -22,7 +22,7 @@ FORMAT_VERSION = 1
 # Slurm's default limit is 1,001.
 MAX_ARRAY = 1000
 MAX_TIMEOUTS = 100
-# One trains, and the others measure its policies.
+# They step the simulators in an evaluation.
 CORES_PER_GPU = 4
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Resources:
-    """Of one job, which trains a group of runs on each of its GPUs, or one on a core."""
+    """Of one job, which trains a population on each of its GPUs, or one on a core."""
 
     partition: str | None = None
     minutes: int = 240
@@ -47,18 +47,23 @@ class Submission:
 @dataclass(frozen=True)
 class _Work:
     setup: Setup
-    groups: list[list[Run]]
+    groups: list[Group]
     datasets: Sequence[DatasetRecipe] = ()
 
     @property
     def names(self) -> list[str]:
-        return [*(each.name for each in self.datasets), *(run.id for group in self.groups for run in group)]
+        return [
+            *(each.name for each in self.datasets),
+            *(run.id for group in self.groups for run in group.recorded),
+        ]
 
     def __call__(self) -> None:
         # Submitit would ignore it, and Slurm kill the workers before they had saved a checkpoint.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        devices = resolve_devices(self.setup.devices[0])
-        execute(self.groups, replace(self.setup, devices=devices), self.datasets)
+        setup = replace(self.setup, devices=resolve_devices(self.setup.devices[0]))
+        # Only here is a GPU's memory known, which may split a population.
+        groups = [part for each in self.groups for part in setup.split(each)]
+        execute(groups, setup, self.datasets)
 
     def checkpoint(self) -> Any:
         """Submitit requeues this shortly before the time is up. The workers save as the process exits."""
@@ -74,22 +79,22 @@ def require_slurm() -> None:
         raise UserError(f"--slurm needs {', '.join(missing)} on the PATH, as on a cluster's login node")
 
 
-def submit(runs: list[Run], setup: Setup, resources: Resources) -> Submission:
+def submit(planned: list[Run], runs: list[Run], setup: Setup, resources: Resources) -> Submission:
     """Submit the unfinished groups that no job has, after the datasets that they lack."""
     from offpath_bench.data.store import is_intact
 
     # The queue is read first: a job that is gone from it has written its result by then.
     queue = _Queue(setup)
-    unfinished = setup.unfinished_groups(runs)
-    chosen = [group for group in unfinished if not any(run.id in queue.jobs for run in group)]
-    recipes = needed_datasets(chosen)
+    unfinished = setup.unfinished_groups(planned, runs)
+    chosen = [group for group in unfinished if not any(run.id in queue.jobs for run in group.recorded)]
+    recipes = dict.fromkeys(recipe for group in chosen for recipe in group.datasets)
     lacking = [each for each in recipes if each.name not in queue.jobs and not is_intact(each.folder)]
     on_a_core = replace(setup, devices=["cpu"], workers=1)
     queue.add([_Work(on_a_core, [], [each]) for each in lacking], replace(resources, gpus=0), after=[])
     after = [queue.jobs[each.name] for each in recipes if each.name in queue.jobs]
     queue.add([_Work(setup, part) for part in _parts(chosen, setup.workers)], resources, after)
-    submitted = sum(map(len, chosen))
-    return Submission(len(lacking), submitted, sum(map(len, unfinished)) - submitted)
+    submitted, in_all = (sum(len(group.recorded) for group in each) for each in (chosen, unfinished))
+    return Submission(len(lacking), submitted, in_all - submitted)
 
 
 class _Queue:

@@ -3,8 +3,8 @@
 import re
 
 from offpath_bench.matrix.costs import run_seconds
-from offpath_bench.matrix.plan import Run
-from offpath_bench.matrix.populations import groups
+from offpath_bench.matrix.populations import families
+from offpath_bench.runs.run import Run
 from offpath_bench.support.errors import UserError, unknown
 
 
@@ -29,6 +29,6 @@ def parse_shard(text: str) -> tuple[int, int]:
 
 
 def shard(runs: list[Run], number: int, count: int) -> list[Run]:
-    """Every `count`th group, by cost. These are a GPU's groups, so that shards may use different devices."""
-    ordered = sorted(groups(runs, on_gpu=True), key=lambda group: -sum(map(run_seconds, group)))
+    """Every `count`th family, by cost, so that shards may use different devices."""
+    ordered = sorted(families(runs), key=lambda group: -sum(map(run_seconds, group)))
     return [run for group in ordered[number - 1 :: count] for run in group]

@@ -2,17 +2,7 @@
 
 from dataclasses import dataclass
 
-
-@dataclass(frozen=True)
-class Mixture:
-    """How a dataset's actions depart from the expert's. `noise` is a standard deviation, in half ranges."""
-
-    random_share: float
-    noise: float
-
-    @property
-    def needs_expert(self) -> bool:
-        return self.random_share < 1
+from offpath_bench.tasks.mixture import Mixture
 
 
 @dataclass(frozen=True)

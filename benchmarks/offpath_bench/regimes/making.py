@@ -13,10 +13,11 @@ import torch
 from filelock import FileLock
 from tensordict import TensorDictBase
 
+from offpath_bench.algorithms.blueprint import Blueprint
 from offpath_bench.data.store import is_intact, read_record, write_episodes, write_record
+from offpath_bench.evaluation.curve import Curve, Record
 from offpath_bench.evaluation.rollouts import CPU, play
-from offpath_bench.matrix.file import MEASUREMENT, Grid
-from offpath_bench.matrix.plan import Cell, Run
+from offpath_bench.evaluation.settings import Measurement
 from offpath_bench.regimes.catalog import REGIMES
 from offpath_bench.regimes.experts.network import planned_expert
 from offpath_bench.regimes.recipe import DatasetRecipe
@@ -29,7 +30,8 @@ from offpath_bench.tasks.envs import task_specs
 from offpath_bench.tasks.steps import episode_lengths, episode_sums
 from offpath_bench.training.checkpoints import Checkpoints
 from offpath_bench.training.collected_steps import CollectedSteps
-from offpath_bench.training.team import Team
+from offpath_bench.training.fit import fit
+from offpath_bench.training.reporting import Progress
 
 WAVE = 16
 # The BCQ paper's interval between evaluations, which holds up to its million steps.
@@ -101,25 +103,19 @@ def _train_ddpg(
 ) -> Episodes:
     """The steps of a DDPG agent's training, in their order, and its learning curve."""
     assert recipe.behaviour is not None
-    cell = Cell(
-        algorithm="ddpg",
-        task=task.name,
-        task_revision=task.revision,
-        time_limit=task.time_limit,
-        regime="online",
-        updates=max(recipe.steps - recipe.behaviour["options"]["random_steps"], 1),
-        evaluations=min(-(-recipe.steps // EVALUATION_STEPS), MAX_EVALUATIONS),
-        # A grid's own would make another dataset for each way of measuring.
-        **{key: Grid.model_fields[key].default for key in MEASUREMENT if key != "evaluations"},
-        **recipe.behaviour,
-    )
-    team = Team([Run(recipe.name, cell, stream_seed(recipe.seed, "behaviour"), "default")], CPU)
-    team.train(checkpoints, report, lambda learner: None)
-    (learner,) = team.learners
-    assert isinstance(learner.source, CollectedSteps)
-    if len(learner.source.buffer) < recipe.steps:
-        raise FloatingPointError(f"the DDPG agent that collects the data diverged: {learner.problem}")
-    steps = learner.source.buffer[: recipe.steps]
+    options, seed = recipe.behaviour["options"], stream_seed(recipe.seed, "behaviour")
+    blueprint = Blueprint("ddpg", task, options, max(recipe.steps - options["random_steps"], 1))
+    agent, policy = blueprint.build(seed, CPU)
+    source, record = CollectedSteps(blueprint, agent, seed, CPU), Record(blueprint, seed, policy)
+    # A grid's own would make another dataset for each way of measuring.
+    measurement = Measurement(evaluations=min(-(-recipe.steps // EVALUATION_STEPS), MAX_EVALUATIONS))
+    checkpoints.others["curve"] = curve = Curve([record], measurement, report)
+    callbacks = [checkpoints, curve, Progress(report)]
+    # Compiled code rounds differently, and a recipe keeps its bytes.
+    fit(agent, source, updates=blueprint.updates, callbacks=callbacks, seed=seed, compile="off")
+    if len(source.buffer) < recipe.steps:
+        raise FloatingPointError(f"the DDPG agent that collects the data diverged: {record.problem}")
+    steps = source.buffer[: recipe.steps]
     ending = steps["next"]
     cut_off = not ending["done"][-1]
     ending["truncated"][-1] |= cut_off
@@ -127,5 +123,5 @@ def _train_ddpg(
     episodes = steps.split(episode_lengths(steps).tolist())
     returns = episode_sums(steps, ending["reward"]).tolist()
     whole = returns[:-1] if cut_off and len(returns) > 1 else returns
-    facts |= {"mean_return": fmean(whole), "behaviour_curve": learner.curve}
+    facts |= {"mean_return": fmean(whole), "behaviour_curve": record.points}
     return iter(episodes)

@@ -6,35 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from textwrap import fill
-from typing import Any, NamedTuple
+from typing import Any
 
 from matplotlib import style
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from offpath_bench.algorithms.registry import ALGORITHMS
 
-class Look(NamedTuple):
-    color: str
-    marker: str
-
-
-# The nine that share the fixed batches have Paul Tol's muted scheme, and the others Okabe and Ito's colours.
-# Both are made for the colour-blind, and the markers tell the algorithms apart without colour.
-LOOKS = {
-    "bcq": Look("#332288", "o"),
-    "ddpg": Look("#CC6677", "v"),
-    "dqn": Look("#999933", "X"),
-    "bc": Look("#88CCEE", "s"),
-    "vae_bc": Look("#44AA99", "D"),
-    "td3_bc": Look("#117733", "^"),
-    "iql": Look("#DDCC77", "P"),
-    "pcl": Look("#882255", "*"),
-    "anchored_pcl": Look("#AA4499", "p"),
-    "unified_pcl": Look("#0072B2", "h"),
-    "a2c": Look("#56B4E9", "<"),
-    "trust_pcl": Look("#D55E00", ">"),
-    "discrete_bcq": Look("#E69F00", "d"),
-}
 USERS_COLORS, USERS_MARKERS = ("#000000", "#555555", "#888888"), "1234+x"
 DATA_LINE: dict[str, Any] = {"color": "black", "linestyle": (0, (5, 3)), "linewidth": 1}
 SETTINGS = {
@@ -77,9 +56,9 @@ def report_style() -> Iterator[None]:
 def look(algorithm: str) -> dict[str, Any]:
     """A user's algorithm gets a grey and a marker from its name."""
     color, marker = divmod(zlib.crc32(algorithm.encode()), len(USERS_MARKERS))
-    return LOOKS.get(
-        algorithm, Look(USERS_COLORS[color % len(USERS_COLORS)], USERS_MARKERS[marker])
-    )._asdict()
+    own = ALGORITHMS[algorithm].look if algorithm in ALGORITHMS else None
+    chosen = own or (USERS_COLORS[color % len(USERS_COLORS)], USERS_MARKERS[marker])
+    return dict(zip(("color", "marker"), chosen, strict=True))
 
 
 def wrapped(text: str, width: int) -> str:

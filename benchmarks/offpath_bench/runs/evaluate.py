@@ -7,18 +7,18 @@ import torch
 from tensordict import TensorDictBase
 
 from offpath_bench.data.logs.recipe import LogsRecipe
-from offpath_bench.data.store import dataset_of
 from offpath_bench.evaluation.estimate import estimate_value
 from offpath_bench.evaluation.rollouts import Policy, greedy_returns
-from offpath_bench.matrix.file import FQE
-from offpath_bench.matrix.jobs import CHECKPOINT_SECONDS
+from offpath_bench.evaluation.settings import FQE
 from offpath_bench.regimes.making import ensure_dataset
 from offpath_bench.regimes.recipe import DatasetRecipe
+from offpath_bench.runs.assembly import load_dataset
 from offpath_bench.runs.folder import RunFolder
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.seeding import stream_seed
 from offpath_bench.support.workers import OnProgress
 from offpath_bench.tasks.catalog import NO_TASK, Task
+from offpath_bench.training.method import CHECKPOINT_SECONDS
 
 
 def estimated(folder: RunFolder, policy: Policy, fqe: FQE, seed: int, report: OnProgress) -> dict[str, Any]:
@@ -35,7 +35,7 @@ def estimated(folder: RunFolder, policy: Policy, fqe: FQE, seed: int, report: On
         raise UserError(f"the data of {folder.path} is not at hand; give --task {run.cell.task} for rollouts")
     if isinstance(recipe, DatasetRecipe) and ":" not in run.cell.task:
         ensure_dataset(recipe, report, CHECKPOINT_SECONDS)
-    steps = dataset_of(run).steps
+    steps = load_dataset(recipe).steps
     estimate = estimate_value(
         steps, policy, task, gamma=fqe.gamma, updates=fqe.updates, seed=seed, report=report
     )

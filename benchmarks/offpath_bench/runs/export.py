@@ -13,13 +13,13 @@ from torch import Tensor, nn
 
 from offpath import ConditionalVAE
 from offpath.modules.bcq_policy import BCQPolicy
+from offpath_bench.algorithms.blueprint import StandardizedPolicy
 from offpath_bench.data.logs.recipe import LogsRecipe
-from offpath_bench.evaluation.rollouts import greedy
 from offpath_bench.runs.folder import RunFolder
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.files import replacing
+from offpath_bench.support.streams import greedy
 from offpath_bench.tasks.spaces import Actions
-from offpath_bench.training.policy import StandardizedPolicy
 
 FORMAT_VERSION = 1
 METADATA_NAME = "offpath.json"

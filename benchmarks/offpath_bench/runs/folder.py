@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from offpath_bench.data.logs.recipe import LogsRecipe
-from offpath_bench.matrix.plan import Cell, Run
 from offpath_bench.regimes.catalog import LOGS
 from offpath_bench.regimes.recipe import DatasetRecipe
+from offpath_bench.runs.run import Cell, Run
 from offpath_bench.support.errors import UserError
-from offpath_bench.support.files import read_json, replacing, slug, write_json
+from offpath_bench.support.files import digest, read_json, replacing, write_json
 from offpath_bench.support.versions import versions
 from offpath_bench.tasks.catalog import PCL_PAPER_TASKS, Task, unsimulated_task
 from offpath_bench.tasks.spaces import Spaces
@@ -39,11 +39,13 @@ class Result:
     device: str | None = None
     hardware: str | None = None
     engine: str | None = None
+    precision: str | None = None
     seeds_together: int | None = None
     dataset_steps: int | None = None
     data_return: float | None = None
     data_sha256: str | None = None
     version: str | None = None
+    commit: str | None = None
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class RunFolder:
 
     @classmethod
     def of(cls, run: Run, out: Path) -> Self:
-        return cls(out if run.alone else out / "runs" / f"{slug(run.label)}_{run.id}")
+        return cls(out if run.alone else out / "runs" / run.name)
 
     @classmethod
     def all_in(cls, out: Path) -> dict[str, Self]:
@@ -71,6 +73,10 @@ class RunFolder:
     def data_path(self) -> Path:
         """Only `offpath train` keeps its data."""
         return self.path / "training_data.npz"
+
+    @property
+    def logs_path(self) -> Path:
+        return self.path / "logs"
 
     @property
     def error_path(self) -> Path:
@@ -164,3 +170,8 @@ class RunFolder:
     def is_finished(self) -> bool:
         result = self.result()
         return result is not None and result.status != "failed"
+
+
+def checkpoints_path(runs: list[Run], out: Path, device_kind: str) -> Path:
+    """A population's, in its first member's folder. Random streams cannot move between a CPU and a GPU."""
+    return RunFolder.of(runs[0], out).path / f"checkpoints-{digest([device_kind, *(run.id for run in runs)])}"

@@ -5,11 +5,11 @@ from pathlib import Path
 import torch
 from tensordict.nn import TensorDictModuleBase
 
+from offpath_bench.algorithms.blueprint import Blueprint, Builder
 from offpath_bench.algorithms.registry import ALGORITHMS
 from offpath_bench.runs.folder import RunFolder
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.weights import load_weights
-from offpath_bench.training.policy import Builder, blank_policy
 
 
 def load(path: Path, device: str, builder: Builder | None) -> TensorDictModuleBase:
@@ -21,6 +21,8 @@ def load(path: Path, device: str, builder: Builder | None) -> TensorDictModuleBa
             f"{path} was trained by {cell.algorithm}; pass that function as `builder`, or with --builder"
         )
     task = folder.stored_task()
-    policy = blank_policy(cell.algorithm, task, cell.options, cell.updates, torch.device(device), builder)
+    policy = Blueprint(cell.algorithm, task, cell.options, cell.updates).blank_policy(
+        torch.device(device), builder
+    )
     load_weights(policy, folder.policy_path)
     return policy

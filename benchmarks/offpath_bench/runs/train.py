@@ -1,30 +1,36 @@
-"""A group of runs, from their settings to their results."""
+"""A population of runs, from their settings to their folders."""
 
 import math
 import time
 from collections.abc import Callable, Container
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 from filelock import FileLock
 
-from offpath_bench.data.store import dataset_of
-from offpath_bench.evaluation.curve import policy_of
+from offpath_bench.data.dataset import Dataset
+from offpath_bench.evaluation.curve import Curve, Record
 from offpath_bench.evaluation.estimate import estimate_value
 from offpath_bench.evaluation.rollouts import greedy_returns
-from offpath_bench.matrix.plan import Run
-from offpath_bench.runs.folder import PHASES, Result, RunFolder
+from offpath_bench.runs.assembly import Assembly, assemble
+from offpath_bench.runs.folder import PHASES, Result, RunFolder, checkpoints_path
+from offpath_bench.runs.run import Run
 from offpath_bench.support.devices import hardware_name
-from offpath_bench.support.files import digest
+from offpath_bench.support.errors import UserError
 from offpath_bench.support.seeding import stream_seed
+from offpath_bench.support.streams import CPU
+from offpath_bench.support.versions import commit, versions
 from offpath_bench.support.weights import save_weights
 from offpath_bench.support.workers import OnProgress
 from offpath_bench.training.checkpoints import Checkpoints
-from offpath_bench.training.learner import Learner
-from offpath_bench.training.team import Team
+from offpath_bench.training.fit import fit
+from offpath_bench.training.loop import Training
+from offpath_bench.training.method import Method
+from offpath_bench.training.reporting import Logging, Progress
+
+LOGGED = ("return_mean", "episode_std", "value_estimate", "true_value", "train_return", "level", "env_steps")
 
 
 def train(
@@ -33,60 +39,101 @@ def train(
     device: torch.device,
     report: OnProgress,
     interval: float,
-    evaluators: int = 0,
-    done: Container[str] = (),
+    method: Method = Method(),  # noqa: B008
+    unrecorded: Container[str] = (),
 ) -> None:
-    """Train, score and save. A member that has finished, here or in `done`, is trained along unrecorded."""
-    first = RunFolder.of(runs[0], out).path
-    first.mkdir(parents=True, exist_ok=True)
+    """Train, score and save. Members that have finished, or whose ids are `unrecorded`, only train along."""
+    path = checkpoints_path(runs, out, device.type)
+    path.parent.mkdir(parents=True, exist_ok=True)
     # A worker of a killed command may still be saving its last checkpoint.
-    with FileLock(first / ".training.lock"):
-        folders = {run.id: RunFolder.of(run, out) for run in runs if run.id not in done}
-        folders = {run_id: folder for run_id, folder in folders.items() if not folder.is_finished()}
-        if not folders:
-            return
-        for run in runs:
-            if run.id in folders:
-                folders[run.id].start(run)
-
-        def write_curve(learner: Learner) -> None:
-            if folder := folders.get(learner.run.id):
-                folder.write_curve(learner.curve)
-
-        # Random streams cannot move between a CPU and a GPU.
-        name = f"checkpoints-{digest([device.type, *(run.id for run in runs)])}"
-        checkpoints, team = Checkpoints(first / name, interval), Team(runs, device, evaluators)
-        team.train(checkpoints, report, write_curve)
-        for learner in team.learners:
-            if learner.run.id in folders:
-                _finish(team, learner, folders[learner.run.id], partial(report, 1.0))
-        checkpoints.clear()
+    with FileLock(path.with_name(".training.lock")):
+        folders = {
+            index: folder
+            for index, run in enumerate(runs)
+            if run.id not in unrecorded and not (folder := RunFolder.of(run, out)).is_finished()
+        }
+        for index, folder in folders.items():
+            folder.start(runs[index])
+        try:
+            if folders:
+                _train(runs, folders, path, device, report, interval, method)
+        except torch.OutOfMemoryError as error:
+            lower = (
+                f"`seeds_together` in the matrix, from {len(runs)}"
+                if len(runs) > 1
+                else "`batch_size` or `hidden`"
+            )
+            raise UserError(f"{device} ran out of memory; lower --workers, or {lower}") from error
 
 
-def _finish(team: Team, learner: Learner, folder: RunFolder, poll: Callable[[], None]) -> None:
-    curve, threshold, record = (
-        learner.curve,
-        learner.run.task.threshold,
-        team.data.record if team.data else {},
+def _train(
+    runs: list[Run],
+    folders: dict[int, RunFolder],
+    path: Path,
+    device: torch.device,
+    report: OnProgress,
+    interval: float,
+    method: Method,
+) -> None:
+    started, parts = time.perf_counter(), assemble(runs, device)
+    setup, records = time.perf_counter() - started, [each.record for each in parts]
+    loggers = {
+        index: Logging(index, method.logger, folder.logs_path, runs[index].name, _settings(runs[index]))
+        for index, folder in folders.items()
+        if method.logger
+    }
+
+    def on_point(index: int) -> None:
+        points = records[index].points
+        if index in folders:
+            folders[index].write_curve(points)
+        if index in loggers:
+            loggers[index].log("eval", {name: points[-1].get(name) for name in LOGGED}, points[-1]["updates"])
+
+    curve = Curve(records, runs[0].cell.measurement, report, on_point, method.threads)
+    checkpoints = Checkpoints(path, interval, {"curve": curve})
+    training = fit(
+        [each.agent for each in parts],
+        [each.source for each in parts],
+        updates=runs[0].cell.updates,
+        callbacks=[checkpoints, curve, *loggers.values(), Progress(report)],
+        seed=[run.seed for run in runs],
+        compile=method.compile,
+        precision=method.precision,
     )
-    final = curve[-1]
-    if learner.run.task.has_simulator and not math.isfinite(final["return_mean"]):
+    training.seconds["setup"] += setup
+    for index, folder in folders.items():
+        _finish(runs[index], parts[index], training, folder, partial(report, 1.0))
+    checkpoints.clear()
+
+
+def _settings(run: Run) -> dict[str, Any]:
+    names = {name: getattr(run.cell, name) for name in ("algorithm", "task", "regime", "updates")}
+    return {"run_id": run.id, "seed": run.seed, **names, **run.cell.options}
+
+
+def _finish(
+    run: Run, parts: Assembly, training: Training, folder: RunFolder, poll: Callable[[], None]
+) -> None:
+    record, dataset, threshold = parts.record, parts.dataset, run.task.threshold
+    curve, final, facts = record.points, record.points[-1], dataset.record if dataset else {}
+    if run.task.has_simulator and not math.isfinite(final["return_mean"]):
         folder.fail(reason := f"the final policy's return is {final['return_mean']}", reason)
         return
-    assert learner.final_weights is not None
-    save_weights(learner.final_weights, folder.policy_path)
+    assert record.final_weights is not None
+    save_weights(record.final_weights, folder.policy_path)
     folder.write_curve(curve)
-    if behaviour := record.get("behaviour_curve"):
+    if behaviour := facts.get("behaviour_curve"):
         folder.write_curve(behaviour, "behaviour.csv")
     reached = next((each for each in curve if threshold is not None and each["return_mean"] >= threshold), {})
-    shares = {phase: team.seconds[phase] / len(team.learners) for phase in PHASES}
+    shares = {phase: training.seconds[phase] / len(training.members) for phase in PHASES}
     started = time.perf_counter()
-    judgement = _judge(learner, poll) if learner.run.cell.fqe else {}
+    judgement = _judge(run, record, dataset, poll) if run.cell.fqe and dataset else {}
     shares["evaluation"] += time.perf_counter() - started
     result = Result(
         **judgement,
-        status="diverged" if learner.problem else "ok",
-        reason=learner.problem or team.stepper.capture_failure,
+        status="diverged" if record.problem else "ok",
+        reason=record.problem or training.failure,
         final_return=final["return_mean"],
         env_steps=final["env_steps"],
         threshold_iterations=reached.get("iterations"),
@@ -95,25 +142,27 @@ def _finish(team: Team, learner: Learner, folder: RunFolder, poll: Callable[[], 
         true_value=final.get("true_value"),
         seconds=round(sum(shares.values()), 1),
         seconds_by_phase={phase: round(share, 1) for phase, share in shares.items()},
-        device=str(team.device),
-        hardware=hardware_name(team.device),
-        engine=team.stepper.engine,
-        seeds_together=len(team.learners),
-        dataset_steps=len(team.data.steps) if team.data else None,
-        data_return=record.get("mean_return"),
-        data_sha256=record.get("sha256"),
-        version=version("offpath"),
+        device=str(training.device),
+        hardware=hardware_name(training.device),
+        engine=training.engine,
+        precision=training.precision,
+        seeds_together=len(training.members),
+        dataset_steps=len(dataset.steps) if dataset else None,
+        data_return=facts.get("mean_return"),
+        data_sha256=facts.get("sha256"),
+        version=versions()["offpath"],
+        commit=commit(),
     )
     folder.finish(result)
 
 
-def _judge(learner: Learner, poll: Callable[[], None]) -> dict[str, Any]:
+def _judge(run: Run, record: Record, dataset: Dataset, poll: Callable[[], None]) -> dict[str, Any]:
     """The final policy's estimated value, and the true one if there is a simulator."""
-    run, policy = learner.run, policy_of(learner.run)
     assert run.cell.fqe is not None
-    policy.load_state_dict(learner.final_weights)
+    policy = record.blueprint.blank_policy(CPU)
+    policy.load_state_dict(record.final_weights)
     estimate = estimate_value(
-        dataset_of(run).steps, policy, run.task, seed=run.seed, report=lambda share: poll(), **run.cell.fqe
+        dataset.steps.cpu(), policy, run.task, seed=run.seed, report=lambda share: poll(), **run.cell.fqe
     )
     figures = {
         name: getattr(estimate, name) for name in ("fqe_estimate", "far_actions", "data_discounted_return")

@@ -11,9 +11,10 @@ from torchrl.objectives import SoftUpdate
 
 from offpath import BCQLoss, DiscreteBCQLoss
 from offpath_bench.matrix.file import Matrix
-from offpath_bench.matrix.plan import Run, plan_runs
+from offpath_bench.matrix.plan import plan_runs
 from offpath_bench.regimes.making import ensure_dataset
 from offpath_bench.regimes.recipe import DatasetRecipe
+from offpath_bench.runs.run import Run
 from offpath_bench.speed.plain_bcq import TARGET_RATE, PlainBCQ, PlainDiscreteBCQ
 from offpath_bench.speed.plain_pcl import PlainPCL
 from offpath_bench.speed.timing import Work

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from offpath_bench.support.errors import UserError
@@ -32,12 +33,21 @@ def resolve_devices(name: str) -> list[str]:
     raise UserError(f"--device {name}: torch {torch.__version__} finds {found}")
 
 
+def gpu_bytes(devices: Sequence[str]) -> float | None:
+    """The smallest GPU's memory: None for a CPU, and unlimited for the "cuda" of a cluster's unseen nodes."""
+    if devices[0] in ("cpu", "cuda"):
+        return None if devices[0] == "cpu" else float("inf")
+    import torch
+
+    return min(torch.cuda.get_device_properties(each).total_memory for each in devices)
+
+
 def cores() -> int:
     return (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
 
 
 def default_workers(devices: list[str]) -> int:
-    """On GPUs, each worker needs a second core to measure its policies."""
+    """On GPUs, each worker has two cores or more for its simulators."""
     if devices == ["cpu"]:
         return min(cores(), MAX_DEFAULT_WORKERS)
     return max(min(cores() // 2, WORKERS_PER_GPU * len(devices)), len(devices))

@@ -4,10 +4,14 @@ import multiprocessing
 import signal
 import time
 import traceback
+import warnings
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from offpath_bench.support.errors import Notice
 
 OnProgress = Callable[[float], None]
 REPORT_INTERVAL = 0.25
@@ -26,7 +30,7 @@ class Job:
     # a number below that of the workers, which no other worker has.
     work: Callable[[OnProgress, int], None]
     cost: float
-    after: "Job | None" = None
+    after: Sequence["Job"] = ()
 
 
 @dataclass(frozen=True)
@@ -40,17 +44,19 @@ class Ended:
     failure: Failure | None = None
 
 
-def run_jobs(jobs: Sequence[Job], workers: int) -> Generator[tuple[Job, float | Ended], None, None]:
-    """Run the jobs in order, as far as `after` allows, and yield their progress and their ends."""
+Event = float | str | Ended
+
+
+def run_jobs(jobs: Sequence[Job], workers: int) -> Generator[tuple[Job, Event], None, None]:
+    """Run the jobs in order, as far as `after` allows, and yield their progress, notices and ends."""
     pending, ended = list(jobs), dict[Job, Ended]()
     idle, busy = list[_Worker](), dict["_Worker", Job]()
     try:
         while pending or busy:
             while len(busy) < workers and (job := _next_ready(pending, ended)):
-                if job.after and (failure := ended[job.after].failure):
-                    ended[job] = Ended(
-                        Failure(f"{job.after.label} failed: {failure.reason}", failure.details)
-                    )
+                if failed := [(each, failure) for each in job.after if (failure := ended[each].failure)]:
+                    cause, failure = failed[0]
+                    ended[job] = Ended(Failure(f"{cause.label} failed: {failure.reason}", failure.details))
                     yield job, ended[job]
                     continue
                 worker = (
@@ -78,7 +84,7 @@ def run_jobs(jobs: Sequence[Job], workers: int) -> Generator[tuple[Job, float | 
 
 
 def _next_ready(pending: list[Job], ended: dict[Job, Ended]) -> Job | None:
-    ready = (index for index, job in enumerate(pending) if job.after is None or job.after in ended)
+    ready = (index for index, job in enumerate(pending) if all(each in ended for each in job.after))
     index = next(ready, None)
     return None if index is None else pending.pop(index)
 
@@ -98,9 +104,9 @@ class _Worker:
         with suppress(ConnectionError):
             self.connection.send(job.work)
 
-    def receive(self) -> float | Ended:
+    def receive(self) -> Event:
         try:
-            message: float | Ended = self.connection.recv()
+            message: Event = self.connection.recv()
         except (EOFError, ConnectionError):
             self.process.join()
             reason = f"the worker process died with exit code {self.process.exitcode}"
@@ -130,6 +136,13 @@ def _serve(connection: Connection, slot: int) -> None:
             except ConnectionError:
                 raise Stopped from None
 
+    def show(message: Warning | str, category: type[Warning], *place: Any) -> None:
+        if not issubclass(category, Notice):
+            return show_here(message, category, *place)
+        with suppress(ConnectionError):
+            connection.send(str(message))
+
+    show_here, warnings.showwarning = warnings.showwarning, show  # type: ignore[assignment]
     # A broken connection means that the parent is gone.
     with suppress(EOFError, ConnectionError, Stopped):
         while True:

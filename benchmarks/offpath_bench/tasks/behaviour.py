@@ -5,7 +5,7 @@ from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torchrl.data import Bounded, TensorSpec
 
-from offpath_bench.regimes.catalog import Mixture
+from offpath_bench.tasks.mixture import Mixture
 
 
 class BehaviourPolicy(TensorDictModuleBase):

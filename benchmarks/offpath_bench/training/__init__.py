@@ -1,1 +1,1 @@
-"""One run: its data source, its updates, its evaluation and its policy."""
+"""The training loop. It is handed agents and sources, and knows nothing of matrices, ids or folders."""

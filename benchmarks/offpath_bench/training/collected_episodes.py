@@ -1,8 +1,6 @@
 """Online batches of whole episodes."""
 
-from collections.abc import Iterator
-from contextlib import closing
-from itertools import islice
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,19 +8,13 @@ from tensordict import TensorDictBase
 
 from offpath import EpisodeReplayBuffer
 from offpath_bench.algorithms.agent import Agent
-from offpath_bench.algorithms.registry import Replay
-from offpath_bench.evaluation.rollouts import play
-from offpath_bench.matrix.plan import Run
-from offpath_bench.regimes.catalog import REGIMES
-from offpath_bench.regimes.experts.network import planned_expert
+from offpath_bench.algorithms.blueprint import Blueprint
+from offpath_bench.algorithms.spec import Replay
 from offpath_bench.support.seeding import stream_seed
-from offpath_bench.tasks.envs import pcl_paper_env
 from offpath_bench.tasks.steps import episode_lengths, episode_sums
+from offpath_bench.training.online import OnlineSource
 from offpath_bench.training.priorities import Priorities
-from offpath_bench.training.source import Draws, OnlineSource
-
-# Inputs then have 2 to 10 symbols, as in the authors' demonstrations.
-DEMONSTRATION_LEVELS = (2, 8)
+from offpath_bench.training.source import Batches
 
 
 class CollectedEpisodes(OnlineSource):
@@ -33,16 +25,24 @@ class CollectedEpisodes(OnlineSource):
 
     STEPS_PER_CHUNK = 4
 
-    def __init__(self, run: Run, agent: Agent, device: torch.device, replay: Replay) -> None:
-        self.episodes = run.cell.options["batch_size"]
-        super().__init__(run, agent, device, self.STEPS_PER_CHUNK, envs=self.episodes)
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        agent: Agent,
+        seed: int,
+        device: torch.device,
+        replay: Replay,
+        demonstrations: Sequence[TensorDictBase] = (),
+    ) -> None:
+        self.episodes = blueprint.options["batch_size"]
+        super().__init__(blueprint, agent, seed, device, self.STEPS_PER_CHUNK, envs=self.episodes)
         self.round_length = self.updates_per_iteration = 1 if replay == "none" else 2
         self.buffer, self.priorities, self._has_played = None, None, False
         if replay == "none":
             return
-        pinned = self.pinned = REGIMES[run.cell.regime].demonstrations
+        pinned = self.pinned = len(demonstrations)
         capacity = max(self.options["replay_episodes"], self.episodes + pinned)
-        shown = [episode.select(*self.kept) for episode in demonstrations(run, pinned)]
+        shown = [episode.select(*self.kept) for episode in demonstrations]
         self.buffer = EpisodeReplayBuffer(
             capacity,
             alpha=self.options.get("replay_alpha", 0.0),
@@ -54,7 +54,7 @@ class CollectedEpisodes(OnlineSource):
             alpha, beta = self.options["priority_alpha"], self.options["priority_beta"]
             self.priorities = Priorities(capacity, alpha, beta, self.generator, pinned)
 
-    def iteration(self) -> Draws:
+    def iteration(self) -> Batches:
         steps = self._fresh_episodes()
         self._note(steps)
         self._store(steps)
@@ -108,16 +108,3 @@ class CollectedEpisodes(OnlineSource):
         rows: TensorDictBase = torch.cat(chunks, dim=1)
         done = rows["next", "done"].squeeze(-1).int()
         return rows[done.cumsum(1) == done]
-
-
-def demonstrations(run: Run, count: int) -> Iterator[TensorDictBase]:
-    """Episodes of the task's scripted solver, or of its trained expert."""
-    task, seed = run.task, stream_seed(run.seed, "demonstrations")
-    if run.cell.demonstrator:
-        with closing(play(task, planned_expert(task, run.cell.demonstrator), seed, count)) as stream:
-            yield from islice(stream, count)
-        return
-    for number, level in enumerate(torch.linspace(*DEMONSTRATION_LEVELS, count).round().int().tolist()):
-        env = pcl_paper_env(task, level)
-        env.set_seed(stream_seed(seed, number))
-        yield env.rollout(task.time_limit, env.solve)

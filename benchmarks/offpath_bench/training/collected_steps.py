@@ -7,10 +7,11 @@ from tensordict import TensorDictBase
 from torchrl.data import LazyTensorStorage, ReplayBuffer
 
 from offpath_bench.algorithms.agent import Agent
-from offpath_bench.matrix.plan import Run
+from offpath_bench.algorithms.blueprint import Blueprint
 from offpath_bench.tasks.states import STATE_KEY
+from offpath_bench.training.online import OnlineSource
 from offpath_bench.training.priorities import Priorities
-from offpath_bench.training.source import Draws, OnlineSource
+from offpath_bench.training.source import Batches
 
 
 class CollectedSteps(OnlineSource):
@@ -20,11 +21,13 @@ class CollectedSteps(OnlineSource):
     # As many as a dataset may have.
     MAX_STORED = 10_000_000
 
-    def __init__(self, run: Run, agent: Agent, device: torch.device, prioritized: bool) -> None:
-        super().__init__(run, agent, device, chunk_steps=self.round_length)
+    def __init__(
+        self, blueprint: Blueprint, agent: Agent, seed: int, device: torch.device, prioritized: bool = False
+    ) -> None:
+        super().__init__(blueprint, agent, seed, device, chunk_steps=self.round_length)
         self.kept += [("next", "truncated"), STATE_KEY, ("next", STATE_KEY)]
         self.random_steps = -(-self.options["random_steps"] // self.round_length) * self.round_length
-        needed = self.random_steps + min(run.cell.updates, self.MAX_STORED) + self.round_length
+        needed = self.random_steps + min(blueprint.updates, self.MAX_STORED) + self.round_length
         self.buffer = ReplayBuffer(
             storage=LazyTensorStorage(needed, device=device),
             batch_size=self.options["batch_size"],
@@ -35,7 +38,7 @@ class CollectedSteps(OnlineSource):
             self.priorities = Priorities(needed, alpha, self.options["priority_beta"], self.generator)
         self.has_fixed_shapes = self.priorities is None
 
-    def iteration(self) -> Draws:
+    def iteration(self) -> Batches:
         steps = self.collector.next().select(*self.kept, strict=False)
         self._note(steps)
         self._store(steps)
@@ -64,7 +67,7 @@ class CollectedSteps(OnlineSource):
         if self.priorities:
             self.priorities.add(index)
 
-    def _replay(self) -> Draws:
+    def _replay(self) -> Batches:
         if self.priorities is None:
             yield self.buffer.sample()
             return
@@ -83,14 +86,14 @@ class CollectedSegments(OnlineSource):
     round_length = 1
     has_fixed_shapes = True
 
-    def __init__(self, run: Run, agent: Agent, device: torch.device) -> None:
-        super().__init__(run, agent, device, chunk_steps=run.cell.options["path_length"])
+    def __init__(self, blueprint: Blueprint, agent: Agent, seed: int, device: torch.device) -> None:
+        super().__init__(blueprint, agent, seed, device, chunk_steps=blueprint.options["path_length"])
         capacity = self.options["replay_segments"]
         self.buffer = ReplayBuffer(storage=LazyTensorStorage(capacity, device=device))
         self.weight_by_age = (-self.options["replay_alpha"] * torch.arange(capacity, device=device)).exp()
         self.newest = 0
 
-    def iteration(self) -> Draws:
+    def iteration(self) -> Batches:
         segment = self.collector.next().select(*self.kept)
         self._note(segment)
         self._store(segment.unsqueeze(0))

@@ -1,51 +1,31 @@
-"""Where a run's batches come from. Online and offline training differ in this alone."""
+"""Where an agent's batches come from. Online and offline training differ in this alone."""
 
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Iterator
-from dataclasses import asdict
-from functools import cached_property
-from statistics import fmean
 from typing import Any
 
 import torch
-from tensordict import TensorDict, TensorDictBase
-from torchrl.collectors import Collector
+from tensordict import TensorDictBase
+from torchrl.data import ReplayBuffer
 
-from offpath_bench.algorithms.agent import Agent
-from offpath_bench.matrix.plan import Run
-from offpath_bench.regimes.catalog import Mixture
-from offpath_bench.support.seeding import stream_seed
-from offpath_bench.tasks.behaviour import BehaviourPolicy
-from offpath_bench.tasks.envs import Position, make_env, task_specs
-
-Draws = Iterator[TensorDictBase]
+Batches = Iterator[TensorDictBase]
 
 
 class Source(ABC):
     # The policy is checked after this many updates, and so always before it acts again.
-    round_length: int
+    round_length = 100
     updates_per_iteration = 1
-    # Every draw has the same shapes, and nothing is read from it after its update.
+    # Every batch has the same shapes, and nothing is read from it after its update.
     has_fixed_shapes = False
-
-    def __init__(self, run: Run, device: torch.device) -> None:
-        self.options: dict[str, Any] = run.cell.options
-        self.device = device
-        self.generator = torch.Generator(device).manual_seed(stream_seed(run.seed, "sampling"))
-        self.env_steps = 0
-        self.max_reward = 0.0
+    env_steps = 0
+    max_reward = 0.0
 
     @abstractmethod
-    def iteration(self) -> Draws:
-        """A draw for each of the next few updates. Each has had its update when the next is asked for."""
-
-    def batch(self, draw: TensorDictBase) -> TensorDictBase:
-        """The part of sampling that needs no random numbers, and so can be captured with the update."""
-        return draw
+    def iteration(self) -> Batches:
+        """A batch for each of the next few updates. Each has had its update when the next is asked for."""
 
     def pairs(self, count: int, generator: torch.Generator) -> TensorDictBase | None:
-        """Steps that the learner may have seen, with the simulator's state, if that is kept."""
+        """Steps that the learner may have seen, as it sees them, with the simulator's state if that is kept."""
         return None
 
     def figures(self) -> dict[str, float]:
@@ -53,114 +33,23 @@ class Source(ABC):
         return {}
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "random": self.generator.get_state(),
-            "env_steps": self.env_steps,
-            "max_reward": self.max_reward,
-        }
+        return {}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.generator.set_state(state["random"])
-        self.env_steps, self.max_reward = state["env_steps"], state["max_reward"]
+    def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
+        pass
 
     def close(self) -> None:  # noqa: B027
         pass
 
-    def _note_rewards(self, steps: TensorDictBase) -> None:
-        self.max_reward = max(self.max_reward, steps["next", "reward"].abs().max().item())
 
+class Sampled(Source):
+    """A user's own buffer, with its sampler, transforms and priorities."""
 
-class OnlineSource(Source):
-    """The agent explores a batch of `envs` envs, or a single one, in chunks of `chunk_steps`."""
+    def __init__(self, buffer: ReplayBuffer, device: torch.device) -> None:
+        self.buffer, self.device = buffer, device
 
-    RECENT_EPISODES = 10
-    # After a resume, `on_episodes` is told this many again.
-    RETOLD_EPISODES = 1000
-
-    def __init__(
-        self, run: Run, agent: Agent, device: torch.device, chunk_steps: int, envs: int | None = None
-    ) -> None:
-        super().__init__(run, device)
-        self.agent, self.policy, self.chunk_steps = agent, agent.policy, chunk_steps
-        observation_spec, action_spec = task_specs(run.task)
-        if "epsilon" in self.options and (agent.samples == "transitions" or self.options["epsilon"]):
-            mixture = Mixture(self.options["epsilon"], self.options["exploration_noise"])
-            self.policy = BehaviourPolicy(action_spec.to(device), mixture, agent.policy)
-        self.env_seed = stream_seed(run.seed, "env")
-        self.position = Position(self.env_seed)
-        self.env = make_env(run.task, self.policy, envs, self.env_seed, device, position=self.position)
-        observed = list(observation_spec.keys())
-        # Recurrent states are left out: whole episodes start from zeros.
-        self.kept = [
-            *observed,
-            "action",
-            *(("next", key) for key in (*observed, "reward", "done", "terminated")),
-        ]
-        self.random_steps = 0
-        self._recent = max(envs or 1, self.RECENT_EPISODES)
-        self._episodes: deque[tuple[float, int]] = deque(maxlen=max(self._recent, self.RETOLD_EPISODES))
-        self._running = 0.0, 0
-
-    @cached_property
-    def collector(self) -> Collector:
-        """Made after a checkpoint has been loaded, and without a trace in the random stream."""
-        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
-            return Collector(
-                self.env,
-                self.policy,
-                frames_per_batch=self.chunk_steps * self.env.batch_size.numel(),
-                init_random_frames=max(self.random_steps - self.env_steps, 0),
-                auto_register_policy_transforms=False,
-            )
-
-    def figures(self) -> dict[str, float]:
-        level = {"level": self.env.base_env.level} if hasattr(self.env, "level") else {}
-        returns = [total for total, _ in self._episodes][-self._recent :]
-        return level | ({"train_return": fmean(returns)} if returns else {})
-
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {
-            "episodes": list(self._episodes),
-            "running": self._running,
-            "position": asdict(self.position),
-            "replay": None if (stored := self._stored()) is None else (stored.to_dict(), list(stored.shape)),
-        }
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state["replay"]:
-            self._store(TensorDict(*state["replay"], device=self.device))
-        super().load_state_dict(state)
-        self._running = state["running"]
-        vars(self.position).update(state["position"])
-        self._announce(state["episodes"])
-
-    def close(self) -> None:
-        if "collector" in vars(self):
-            self.collector.shutdown()
-
-    @abstractmethod
-    def _stored(self) -> TensorDictBase | None:
-        """What `_store` needs to fill a new replay alike."""
-
-    @abstractmethod
-    def _store(self, stored: TensorDictBase) -> None: ...
-
-    def _note(self, steps: TensorDictBase) -> None:
-        """Count new steps, which follow on from those before."""
-        self.env_steps += len(steps)
-        self._note_rewards(steps)
-        (total, length), ended = self._running, []
-        for reward, done in zip(
-            *(steps["next", key].flatten().tolist() for key in ("reward", "done")), strict=True
-        ):
-            total, length = total + reward, length + 1
-            if done:
-                ended.append((total, length))
-                total, length = 0.0, 0
-        self._running = total, length
-        self._announce(ended)
-
-    def _announce(self, ended: list[tuple[float, int]]) -> None:
-        self._episodes.extend(ended)
-        if self.agent.on_episodes is not None:
-            self.agent.on_episodes([total for total, _ in ended], [length for _, length in ended])
+    def iteration(self) -> Batches:
+        batch = self.buffer.sample().to(self.device)
+        yield batch
+        if getattr(self.buffer, "priority_key", "") in batch and "index" in batch:
+            self.buffer.update_tensordict_priority(batch)

@@ -1,114 +1,123 @@
-"""Batches from a dataset."""
+"""Batches from datasets, for one agent or stacked for a population."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-from tensordict import TensorDict, TensorDictBase
+from tensordict import TensorDictBase
 from torch import Tensor
 
-from offpath.data import check_dataset
 from offpath_bench.algorithms.agent import Agent
+from offpath_bench.data.dataset import Dataset
 from offpath_bench.data.statistics import Statistics
-from offpath_bench.data.store import dataset_of
-from offpath_bench.matrix.plan import Run
-from offpath_bench.regimes.catalog import REGIMES
-from offpath_bench.tasks.envs import task_specs
 from offpath_bench.tasks.states import STATE_KEY
-from offpath_bench.tasks.steps import episode_lengths, episode_starts, episode_sums
-from offpath_bench.training.source import Draws, Source
+from offpath_bench.tasks.steps import episode_lengths, episode_starts
+from offpath_bench.training.blocks import Blocks, block_generator, block_length
+from offpath_bench.training.source import Batches, Source
 
 # A path loss reads runs of this many path lengths, so that most paths have their full length.
 PATHS_PER_RUN = 4
-
-
-@dataclass(frozen=True)
-class TrainingData:
-    """A dataset on the device, standardised if `statistics` are given. The seeds of a group share it."""
-
-    steps: TensorDictBase
-    record: dict[str, Any]
-    statistics: Statistics | None
-    return_range: float | None
-
-
-def load_training_data(run: Run, device: torch.device) -> TrainingData:
-    dataset = dataset_of(run)
-    steps, statistics, return_range = dataset.steps, None, None
-    check_dataset(steps.exclude(STATE_KEY), task_specs(run.task)[1])
-    # Statistics of a growing dataset would tell the learner of steps that it has not seen yet.
-    if not REGIMES[run.cell.regime].growing:
-        # The last episode may have been cut short to fit.
-        returns = episode_sums(steps, steps["next", "reward"])[:-1]
-        return_range = (returns.max() - returns.min()).item() if len(returns) else 0.0
-        if run.cell.options["standardize_observations"] and not run.task.from_pcl_paper:
-            statistics = Statistics.of(steps["observation"])
-            for key in ("observation", ("next", "observation")):
-                steps[key].sub_(statistics.mean).div_(statistics.std)
-    return TrainingData(steps.to(device), dataset.record, statistics, return_range)
+# A check waits for the device, and so on a GPU takes as long as many updates.
+GPU_ROUND_LENGTH = 1000
 
 
 class StoredSteps(Source):
-    """Uniform draws on the device: single steps, or runs of them for a path loss.
+    """Uniform draws on the dataset's device: single steps, or runs of them for a path loss.
 
-    In a growing regime, update u of U draws from the first u/U of the steps.
+    Update u draws from the first u / `growth` of the steps. With a `path_length` of None, each run starts an
+    episode, as a policy with memory needs.
     """
 
-    round_length = 100
     has_fixed_shapes = True
 
-    def __init__(self, run: Run, agent: Agent, steps: TensorDictBase, device: torch.device) -> None:
-        super().__init__(run, device)
-        self.with_states, self.steps = steps, steps.exclude(STATE_KEY)
-        self._note_rewards(steps)
-        self.growth = run.cell.updates if REGIMES[run.cell.regime].growing else 1
-        self.updates, self.noise = 0, agent.noise
-        self.episode_starts: Tensor | None = None
+    def __init__(
+        self,
+        dataset: Dataset,
+        agent: Agent,
+        seed: int,
+        batch_size: int,
+        *,
+        path_length: int | None = None,
+        growth: int = 1,
+        statistics: Statistics | None = None,
+    ) -> None:
+        self.dataset, self.seed, self.batch_size, self.growth = dataset, seed, batch_size, growth
+        self.statistics, self.noise, self.max_reward = statistics, agent.noise, dataset.max_reward
+        self.steps = steps = dataset.steps.exclude(STATE_KEY)
+        self.device, self.updates = steps["action"].device, 0
+        if self.device.type == "cuda":
+            self.round_length = GPU_ROUND_LENGTH
+        self.starts: Tensor | None = None
         self.offsets: Tensor | None = None
-        if agent.samples == "paths" and run.task.from_pcl_paper:
-            # A policy with memory must see an episode from its start.
-            self.episode_starts = episode_starts(steps)
-            self.offsets = torch.arange(int(episode_lengths(steps).max()), device=device)
-        elif agent.samples == "paths":
-            self.offsets = torch.arange(PATHS_PER_RUN * self.options["path_length"], device=device)
+        if agent.samples == "paths" and path_length is None:
+            self.starts = episode_starts(steps)
+            self.offsets = torch.arange(int(episode_lengths(steps).max()), device=self.device)
+        elif agent.samples == "paths" and path_length:
+            self.offsets = torch.arange(PATHS_PER_RUN * path_length, device=self.device)
+        shapes = [*(each.shape[1:] for each in steps.values(True, True)), *self.noise.values()]
+        rows = batch_size * (1 if self.offsets is None else len(self.offsets))
+        self.blocks = Blocks[TensorDictBase](
+            block_length(rows * sum(torch.Size(each).numel() for each in shapes))
+        )
 
-    def iteration(self) -> Draws:
+    def iteration(self) -> Batches:
         self.updates += 1
-        if self.episode_starts is None:
-            rows = self._draw(self.visible)
-        else:
-            rows = self.episode_starts[self._draw(len(self.episode_starts))]
+        yield self.blocks.get(self.updates - 1, lambda number: self.block(number).unbind(0))
+
+    def block(self, number: int) -> TensorDictBase:
+        """The batches of consecutive updates."""
+        length, device = self.blocks.length, self.device
+        generator = block_generator(self.seed, "sampling", number, device)
+        updates = torch.arange(number * length + 1, (number + 1) * length + 1, device=device)
+        visible = self._visible(updates.clamp(max=self.growth))[:, None]
+        rows = torch.randint(2**62, (length, self.batch_size), generator=generator, device=device)
+        rows = rows % visible if self.starts is None else self.starts[rows % len(self.starts)]
         if self.offsets is not None:
             # Where a run wraps round, the path ends: the next observation is not the following row's.
-            rows = (rows[:, None] + self.offsets) % self.visible
-        noise = {
-            key: torch.randn(*rows.shape, *shape, generator=self.generator, device=self.device)
-            for key, shape in self.noise.items()
-        }
-        yield TensorDict({"rows": rows, **noise}, rows.shape)
-
-    def batch(self, draw: TensorDictBase) -> TensorDictBase:
-        return self.steps[draw["rows"]].update(draw.exclude("rows"))
-
-    @property
-    def visible(self) -> int:
-        return -(-len(self.steps) * min(max(self.updates, 1), self.growth) // self.growth)
-
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"updates": self.updates}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        self.updates = state["updates"]
+            rows = (rows[..., None] + self.offsets) % visible[..., None]
+        block = self._standardized(self.steps[rows])
+        for key, shape in self.noise.items():
+            block[key] = torch.randn(*rows.shape, *shape, generator=generator, device=device)
+        return block
 
     def pairs(self, count: int, generator: torch.Generator) -> TensorDictBase | None:
-        if STATE_KEY not in self.with_states:
+        if STATE_KEY not in self.dataset.steps:
             return None
-        return self.with_states[torch.randint(self.visible, (count,), generator=generator)]
+        rows = torch.randint(self.figures()["data_steps"], (count,), generator=generator)
+        return self._standardized(self.dataset.steps[rows])
 
-    def figures(self) -> dict[str, float]:
-        return {"data_steps": self.visible}
+    def figures(self) -> dict[str, Any]:
+        return {"data_steps": self._visible(min(max(self.updates, 1), self.growth))}
 
-    def _draw(self, limit: int) -> Tensor:
-        shape = (self.options["batch_size"],)
-        return torch.randint(limit, shape, generator=self.generator, device=self.device)
+    def state_dict(self) -> dict[str, Any]:
+        return {"updates": self.updates}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.updates = state["updates"]
+
+    def _visible(self, updates: Any) -> Any:
+        return -(-len(self.steps) * updates // self.growth)
+
+    def _standardized(self, drawn: TensorDictBase) -> TensorDictBase:
+        for key in ("observation", ("next", "observation")) if self.statistics else ():
+            assert self.statistics is not None
+            drawn[key] = (drawn[key] - self.statistics.mean) / self.statistics.std
+        return drawn
+
+
+class StackedSteps(Source):
+    """The members' own batches, with a first dimension over them."""
+
+    has_fixed_shapes = True
+
+    def __init__(self, members: Sequence[StoredSteps]) -> None:
+        self.members, self.round_length = members, members[0].round_length
+        self.blocks = Blocks[TensorDictBase](members[0].blocks.length)
+
+    def iteration(self) -> Batches:
+        for member in self.members:
+            member.updates += 1
+        yield self.blocks.get(self.members[0].updates - 1, self._block)
+
+    def _block(self, number: int) -> Sequence[TensorDictBase]:
+        return torch.stack([member.block(number) for member in self.members], dim=1).unbind(0)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from offpath_bench.matrix.plan import Run
 from offpath_bench.matrix.results.tables import (
     CURVE_COLUMNS,
     PLAN_COLUMNS,
@@ -21,6 +20,7 @@ from offpath_bench.matrix.results.tables import (
 from offpath_bench.regimes.catalog import REGIMES
 from offpath_bench.regimes.experts.catalog import find_references
 from offpath_bench.runs.folder import Result, RunFolder
+from offpath_bench.runs.run import Run
 from offpath_bench.tasks.catalog import References
 
 Row = dict[str, Any]

@@ -4,7 +4,15 @@ from pathlib import Path
 
 import pandas as pd
 
-from offpath_bench.matrix.results.tables import CELL, RUN_COLUMNS, SCORED, STATUSES, Columns, rounded
+from offpath_bench.matrix.results.tables import (
+    CELL,
+    LATER_COLUMNS,
+    RUN_COLUMNS,
+    SCORED,
+    STATUSES,
+    Columns,
+    rounded,
+)
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.files import replacing, require_format
 from offpath_bench.tasks.catalog import NO_TASK
@@ -33,6 +41,7 @@ def read_csv(path: Path, columns: Columns) -> pd.DataFrame:
     rows = rows.dropna(how="all")
     for version in rows["format_version"].dropna().unique() if "format_version" in rows else ():
         require_format(path, version, FORMAT_VERSION)
+    rows = rows.assign(**{name: pd.Series(dtype="string") for name in LATER_COLUMNS if name not in rows})
     if missing := [name for name in (*columns, "format_version") if name not in rows]:
         raise UserError(f"{refusal}: its first line, split at commas, has no column {missing[0]!r}")
     rows = rows[[*columns, "format_version"]]

@@ -25,9 +25,14 @@ from offpath_bench.support.errors import UserError
 OUTCOME = ["status", "final_return", "fqe_estimate"]
 
 
-def merge(sources: list[Path]) -> Results:
-    """A run counts once in its matrix. The order of the sources plays no part."""
-    parts = [found for source in sources for found in _read(source)]
+def merge(sources: list[Path], preferred: Path | None = None) -> Results:
+    """A run counts once in its matrix. The order of the sources plays no part.
+
+    A result in the `preferred` source takes the place of any other for that run.
+    """
+    parts = list(_read(preferred)) if preferred else []
+    settled = {run_id for _, part in parts for run_id in part.scored["run_id"]}
+    parts += [(origin, _without(part, settled)) for source in sources for origin, part in _read(source)]
     runs = pd.concat([part.runs.assign(source=str(origin)) for origin, part in parts])
     _refuse_clashes(runs[runs["status"].isin(SCORED)])
     runs = runs[list(RUN_COLUMNS)].sort_values(list(RUN_COLUMNS))
@@ -42,13 +47,22 @@ def merge(sources: list[Path]) -> Results:
     )
 
 
+def _without(results: Results, ids: set[str]) -> Results:
+    return Results(
+        *(each[~each["run_id"].isin(ids)] for each in (results.runs, results.curves)), results.plan
+    )
+
+
 def _refuse_clashes(scored: pd.DataFrame) -> None:
     scored = scored.drop_duplicates(["run_id", *OUTCOME])
     if not (clashes := scored[scored.duplicated("run_id", keep=False)]).empty:
         clash = clashes[clashes["run_id"] == clashes["run_id"].iloc[0]]
         clash = clash.assign(figure=clash["final_return"].fillna(clash["fqe_estimate"]))
         results = [f"{each.figure} ({each.status}) in {each.source}" for each in clash.itertuples()]
-        raise UserError(f"run {clash['run_id'].iloc[0]} has different results: {', and '.join(results)}")
+        raise UserError(
+            f"run {clash['run_id'].iloc[0]} has different results: {', and '.join(results)}. "
+            "`offpath report --prefer SOURCE` chooses one"
+        )
 
 
 def _read(source: Path) -> Iterator[tuple[Path, Results]]:

@@ -19,6 +19,9 @@ CONTEST = ["matrix", "task", "regime", "dataset"]
 CELL = [*CONTEST, "algorithm", "variant", "updates", "cell_id"]
 FQE_COLUMNS = ["fqe_estimate", "far_actions", "discounted_return", "data_discounted_return"]
 
+# The first release's tables lack these.
+LATER_COLUMNS = ["precision", "commit"]
+
 Columns = dict[str, str]
 PLAN_COLUMNS: Columns = {
     **dict.fromkeys(["run_id", "cell_id", *CONTEST, "algorithm", "variant"], "string"),
@@ -32,7 +35,9 @@ RUN_COLUMNS: Columns = {
     **dict.fromkeys(["value_estimate", "true_value", *FQE_COLUMNS, "seconds"], "float64"),
     **{f"seconds_{phase}": "float64" for phase in PHASES},
     "seeds_together": "Int64",
-    **dict.fromkeys(["device", "hardware", "engine", "version", "data_sha256", "reason"], "string"),
+    **dict.fromkeys(
+        ["device", "hardware", "engine", "version", "data_sha256", "reason", *LATER_COLUMNS], "string"
+    ),
 }
 CURVE_COLUMNS: Columns = {
     "run_id": "string",

@@ -1,0 +1,62 @@
+"""PCL held to a fixed batch: our own method, which docs/anchored_pcl.md describes."""
+
+from tensordict import TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import nn
+
+from offpath import PCLLoss
+from offpath.estimators.base import using
+from offpath.modules.networks import actor_and_value
+from offpath.modules.specs import read_specs
+from offpath_bench.algorithms.agent import Agent, Context
+from offpath_bench.algorithms.anchored_pcl.spec import AnchoredPCLOptions
+from offpath_bench.algorithms.builders import Annealing, adam, target_updater
+
+
+class AnchoredPCLLoss(nn.Module):
+    """PCL with a model of the behaviour as its prior, and the data's likelihood under both policies."""
+
+    def __init__(self, pcl: PCLLoss, behaviour: TensorDictModuleBase, anchor_coeff: float) -> None:
+        super().__init__()
+        self.pcl, self.behaviour, self.anchor_coeff = pcl, behaviour, anchor_coeff
+
+    def forward(self, batch: TensorDictBase) -> TensorDictBase:
+        with using(self.pcl.actor_network_params, self.pcl.actor_network):
+            own, cloned = (
+                policy.get_dist(batch.select("observation")).log_prob(batch["action"]).mean()
+                for policy in (self.pcl.actor_network, self.behaviour)
+            )
+        terms = {"loss_anchor": -self.anchor_coeff * own, "loss_behaviour": -cloned}
+        # An estimate of KL(behaviour ‖ π), which V collects as a bonus.
+        return self.pcl(batch).update(terms).set("drift", (cloned - own).detach())
+
+
+def build(context: Context[AnchoredPCLOptions]) -> Agent:
+    options, specs = context.options, read_specs(context.observation_spec, context.action_spec)
+    (actor, value), (behaviour, _) = (actor_and_value(specs, options.hidden, False) for _ in range(2))
+    pcl = PCLLoss(
+        actor,
+        value,
+        prior_network=behaviour,
+        prior_coeff=options.prior_coeff,
+        temperature=0.0,
+        path_length=options.path_length,
+        delay_value=True,
+        clip_residual=options.clip_residual,
+    )
+    pcl.make_value_estimator(gamma=options.gamma)
+    loss = AnchoredPCLLoss(pcl, behaviour, options.anchor_coeff).to(context.device)
+    optimizer = adam(
+        loss.parameters(),
+        options.learning_rate,
+        weight_decay=options.weight_decay,
+        decoupled_weight_decay=True,
+    )
+    return Agent(
+        loss=loss,
+        policy=pcl.policy(),
+        optimizer=optimizer,
+        scheduler=Annealing(optimizer, context.updates),
+        target_updater=target_updater(pcl, options.target_rate),
+        samples="paths",
+    )

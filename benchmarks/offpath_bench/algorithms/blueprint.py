@@ -1,0 +1,88 @@
+"""All that an agent is built from, and its policy on raw observations."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor
+
+from offpath_bench.algorithms.agent import Agent, Context
+from offpath_bench.algorithms.options import UserOptions
+from offpath_bench.algorithms.registry import ALGORITHMS, find_algorithm, find_builder
+from offpath_bench.data.statistics import Statistics
+from offpath_bench.support.errors import UserError
+from offpath_bench.support.seeding import stream_seed
+from offpath_bench.support.streams import seeded
+from offpath_bench.tasks.catalog import Task
+from offpath_bench.tasks.envs import task_specs
+
+Builder = Callable[[Context[Any]], Agent]
+
+
+class StandardizedPolicy(TensorDictModuleBase):
+    """A policy with the observation statistics that it was trained on, so that they are saved together."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, policy: TensorDictModuleBase, shape: torch.Size) -> None:
+        super().__init__()
+        self.policy = policy
+        self.in_keys, self.out_keys = policy.in_keys, policy.out_keys
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("std", torch.ones(shape))
+
+    def adopt(self, statistics: Statistics) -> None:
+        self.mean.copy_(statistics.mean)
+        self.std.copy_(statistics.std)
+
+    def standardized(self, observation: Tensor) -> Tensor:
+        return (observation - self.mean) / self.std
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        raw = tensordict["observation"]
+        return self.policy(tensordict.set("observation", self.standardized(raw))).set("observation", raw)
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    algorithm: str
+    task: Task
+    options: dict[str, Any]
+    updates: int
+
+    def build(
+        self,
+        seed: int,
+        device: torch.device,
+        return_range: float | None = None,
+        builder: Builder | None = None,
+    ) -> tuple[Agent, TensorDictModuleBase]:
+        """The agent, and the policy that is scored and saved. With a `builder`, no name is imported."""
+        task, known = self.task, ALGORITHMS.get(self.algorithm)
+        observation_spec, action_spec = task_specs(task)
+        context = Context(
+            observation_spec=observation_spec,
+            action_spec=action_spec,
+            options=(known.options if known else UserOptions)(**self.options),
+            device=device,
+            network="lstm" if task.kind == "algorithmic" else "table" if task.kind == "tree" else "mlp",
+            updates=self.updates,
+            return_range=return_range,
+        )
+        with seeded(stream_seed(seed, "weights"), device):
+            agent = (builder or find_builder(self.algorithm))(context)
+        if not isinstance(agent, Agent):
+            raise UserError(f"the builder must return an offpath_bench.Agent, got {type(agent).__name__}")
+        if builder is None and find_algorithm(self.algorithm).has_fixed_shapes(task):
+            agent = replace(agent, fixed_shapes=True)
+        if task.from_pcl_paper:
+            return agent, agent.policy
+        return agent, StandardizedPolicy(agent.policy, observation_spec["observation"].shape).to(device)
+
+    def blank_policy(self, device: torch.device, builder: Builder | None = None) -> TensorDictModuleBase:
+        """A policy to load weights into."""
+        return self.build(0, device, builder=builder)[1].requires_grad_(False)

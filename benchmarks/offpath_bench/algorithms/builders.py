@@ -1,0 +1,86 @@
+"""The pieces that several builders use."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from tensordict.nn import TensorDictModule
+from torch import Tensor, nn
+from torchrl.objectives import LossModule, SoftUpdate, TargetNetUpdater
+
+from offpath.estimators.base import using
+from offpath.modules.layers import ActionRange, FeatureMLP, Table
+from offpath.modules.specs import Specs, action_bounds
+from offpath_bench.algorithms.agent import Context
+
+PCL_AUTHORS_ADAM_EPSILON = 2e-4
+
+
+def adam(parameters: Iterable[Any], learning_rate: float, **settings: Any) -> torch.optim.Adam:
+    return torch.optim.Adam(parameters, lr=learning_rate, fused=True, **settings)
+
+
+class Annealing:
+    """Lowers the first group's learning rate along a cosine."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer, updates: int) -> None:
+        self.optimizer, self.updates, self.done = optimizer, updates, 0
+        self.highest = optimizer.param_groups[0]["lr"]
+
+    def step(self) -> None:
+        self.load_state_dict({"done": self.done + 1})
+
+    def state_dict(self) -> dict[str, int]:
+        return {"done": self.done}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        self.done = state["done"]
+        share = (1 + math.cos(math.pi * self.done / self.updates)) / 2
+        self.optimizer.param_groups[0]["lr"] = self.highest * share
+
+
+def target_updater(loss: LossModule, rate: float) -> TargetNetUpdater:
+    # A rate of 1 is a copy. `HardUpdate` counts its calls in Python, which a capture would miss.
+    with warnings.catch_warnings(action="ignore"):
+        return SoftUpdate(loss, tau=rate)
+
+
+def deterministic_actor(specs: Specs, hidden: Sequence[int]) -> TensorDictModule:
+    low, high = action_bounds(specs.action_spec)
+    network = FeatureMLP(specs.features, hidden, len(low), after=[nn.Tanh(), ActionRange(low, high)])
+    return TensorDictModule(network, specs.observation_keys, ["action"])
+
+
+def chosen(qvalues: Tensor, index: Tensor) -> Tensor:
+    return qvalues.gather(-1, index.unsqueeze(-1)).squeeze(-1)
+
+
+def first_critic(loss: LossModule) -> Callable[[TensorDictBase], Tensor]:
+    """Q of the first network in a loss's stack of critics."""
+
+    def critic(rows: TensorDictBase) -> Tensor:
+        with using(loss.qvalue_network_params.data[0], loss.qvalue_network):
+            return loss.qvalue_network(rows)["state_action_value"].squeeze(-1)
+
+    return critic
+
+
+def pcl_paper_network(context: Context[Any]) -> dict[str, Any]:
+    """The arguments of the default networks, which PCL and its baselines share."""
+    hidden = None if context.network == "table" else context.options.hidden
+    return {"hidden": hidden, "recurrent": context.network == "lstm"}
+
+
+def pcl_paper_optimizer(
+    context: Context[Any], loss: nn.Module, *networks: nn.Module
+) -> torch.optim.Optimizer:
+    """Plain gradient descent for a table, and otherwise the authors' Adam."""
+    if context.network != "table":
+        return adam(loss.parameters(), context.options.learning_rate, eps=PCL_AUTHORS_ADAM_EPSILON)
+    for table in (each for network in networks for each in network.modules() if isinstance(each, Table)):
+        # A batch touches 200 rows of two million. Torch cannot clip a sparse gradient.
+        table.sparse = context.options.max_grad_norm is None
+    return torch.optim.SGD(loss.parameters(), lr=context.options.learning_rate)

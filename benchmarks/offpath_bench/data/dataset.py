@@ -1,0 +1,43 @@
+"""Steps to learn from, whether a regime made them or a user brought them."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from tensordict import TensorDictBase
+from torchrl.data import Composite, TensorSpec
+
+from offpath.data import check_dataset
+from offpath_bench.data.statistics import Statistics
+from offpath_bench.tasks.states import STATE_KEY
+from offpath_bench.tasks.steps import episode_sums
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    # Whole episodes laid end to end, with raw observations and, if there is one, the simulator's state.
+    # Nothing writes to them, so any number of learners share them.
+    steps: TensorDictBase
+    observation_spec: Composite
+    action_spec: TensorSpec
+    # Its checksum and mean return, and for made data the recipe and the versions.
+    record: dict[str, Any] = field(default_factory=dict)
+
+    def checked_on(self, device: torch.device) -> Self:
+        check_dataset(self.steps.exclude(STATE_KEY), self.action_spec)
+        return replace(self, steps=self.steps.to(device))
+
+    @cached_property
+    def statistics(self) -> Statistics:
+        return Statistics.of(self.steps["observation"])
+
+    @cached_property
+    def return_range(self) -> float:
+        # The last episode may have been cut short to fit.
+        returns = episode_sums(self.steps, self.steps["next", "reward"])[:-1]
+        return (returns.max() - returns.min()).item() if len(returns) else 0.0
+
+    @cached_property
+    def max_reward(self) -> float:
+        return self.steps["next", "reward"].abs().max().item()

@@ -1,0 +1,23 @@
+"""How much is measured, as plain data that loads without torch."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+
+from offpath_bench.support.settings import Settings
+
+
+@dataclass(frozen=True)
+class Measurement:
+    evaluations: int = 5
+    evaluation_episodes: int = 10
+    value_pairs: int = 20
+    value_steps: int = 500
+
+
+class FQE(Settings):
+    """Fitted Q evaluation of each final policy. No updates turn it off."""
+
+    updates: Annotated[int, Field(ge=0, le=1_000_000_000)] = 20_000
+    gamma: Annotated[float, Field(ge=0, lt=1)] = 0.99

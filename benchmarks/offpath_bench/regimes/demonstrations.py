@@ -1,0 +1,30 @@
+"""The expert episodes that `online_demos` keeps in a replay."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice
+
+import torch
+from tensordict import TensorDictBase
+
+from offpath_bench.evaluation.rollouts import play
+from offpath_bench.regimes.experts.network import planned_expert
+from offpath_bench.support.seeding import stream_seed
+from offpath_bench.tasks.catalog import Task
+from offpath_bench.tasks.envs import pcl_paper_env
+
+# Inputs then have 2 to 10 symbols, as in the authors' demonstrations.
+DEMONSTRATION_LEVELS = (2, 8)
+
+
+def demonstrations(task: Task, demonstrator: str | None, seed: int, count: int) -> Iterator[TensorDictBase]:
+    """Episodes of the task's scripted solver, or of its trained expert."""
+    seed = stream_seed(seed, "demonstrations")
+    if demonstrator:
+        with closing(play(task, planned_expert(task, demonstrator), seed, count)) as stream:
+            yield from islice(stream, count)
+        return
+    for number, level in enumerate(torch.linspace(*DEMONSTRATION_LEVELS, count).round().int().tolist()):
+        env = pcl_paper_env(task, level)
+        env.set_seed(stream_seed(seed, number))
+        yield env.rollout(task.time_limit, env.solve)

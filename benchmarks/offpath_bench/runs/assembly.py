@@ -1,0 +1,89 @@
+"""From runs to the objects that `fit` is handed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from offpath_bench.algorithms.agent import Agent
+from offpath_bench.algorithms.blueprint import Blueprint, StandardizedPolicy
+from offpath_bench.algorithms.registry import find_algorithm
+from offpath_bench.data.dataset import Dataset
+from offpath_bench.data.logs.recipe import LogsRecipe
+from offpath_bench.data.logs.tensors import as_tensordict
+from offpath_bench.data.store import read_dataset
+from offpath_bench.evaluation.curve import Record
+from offpath_bench.regimes.catalog import REGIMES
+from offpath_bench.regimes.demonstrations import demonstrations
+from offpath_bench.regimes.recipe import DatasetRecipe
+from offpath_bench.runs.run import Run
+from offpath_bench.support.errors import UserError
+from offpath_bench.tasks.envs import space_specs
+from offpath_bench.training.collected_episodes import CollectedEpisodes
+from offpath_bench.training.collected_steps import CollectedSegments, CollectedSteps
+from offpath_bench.training.source import Source
+from offpath_bench.training.stored_steps import StoredSteps
+
+
+@dataclass(frozen=True)
+class Assembly:
+    agent: Agent
+    source: Source
+    record: Record
+    dataset: Dataset | None = None
+
+
+def assemble(runs: Sequence[Run], device: torch.device) -> list[Assembly]:
+    """Each dataset is loaded once. One that is made must be in the cache already."""
+    recipes = dict.fromkeys(run.cell.dataset for run in runs)
+    datasets = {recipe: load_dataset(recipe).checked_on(device) for recipe in recipes if recipe}
+    return [
+        _offline(run, datasets[run.cell.dataset], device) if run.cell.dataset else _online(run, device)
+        for run in runs
+    ]
+
+
+def load_dataset(recipe: DatasetRecipe | LogsRecipe) -> Dataset:
+    if isinstance(recipe, DatasetRecipe):
+        return read_dataset(recipe.folder)
+    record = {"sha256": recipe.sha256, "mean_return": recipe.mean_return}
+    return Dataset(as_tensordict(recipe.read()), *space_specs(recipe.spaces), record)
+
+
+def _blueprint(run: Run) -> Blueprint:
+    return Blueprint(run.cell.algorithm, run.task, run.cell.options, run.cell.updates)
+
+
+def _offline(run: Run, dataset: Dataset, device: torch.device) -> Assembly:
+    # Statistics of a growing dataset would tell the learner of steps that it has not seen yet.
+    blueprint, options, growing = _blueprint(run), run.cell.options, REGIMES[run.cell.regime].growing
+    agent, policy = blueprint.build(run.seed, device, None if growing else dataset.return_range)
+    statistics = None
+    if isinstance(policy, StandardizedPolicy) and options["standardize_observations"] and not growing:
+        policy.adopt(statistics := dataset.statistics)
+    source = StoredSteps(
+        dataset,
+        agent,
+        run.seed,
+        options["batch_size"],
+        path_length=None if run.task.from_pcl_paper else options.get("path_length"),
+        growth=run.cell.updates if growing else 1,
+        statistics=statistics,
+    )
+    return Assembly(agent, source, Record(blueprint, run.seed, policy), dataset)
+
+
+def _online(run: Run, device: torch.device) -> Assembly:
+    blueprint, replay = _blueprint(run), find_algorithm(run.cell.algorithm).replay
+    (agent, policy), count = blueprint.build(run.seed, device), REGIMES[run.cell.regime].demonstrations
+    source: Source
+    if replay == "recent":
+        source = CollectedSegments(blueprint, agent, run.seed, device)
+    elif agent.samples == "paths":
+        shown = list(demonstrations(run.task, run.cell.demonstrator, run.seed, count))
+        source = CollectedEpisodes(blueprint, agent, run.seed, device, replay, shown)
+    elif count:
+        raise UserError(f'{run.cell.regime} needs an agent with samples="paths", which replays episodes')
+    else:
+        source = CollectedSteps(blueprint, agent, run.seed, device, prioritized=replay == "errors")
+    return Assembly(agent, source, Record(blueprint, run.seed, policy))

@@ -1,0 +1,80 @@
+"""What a run is. Loads without torch."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from offpath_bench.data.logs.recipe import LogsRecipe
+from offpath_bench.evaluation.settings import Measurement
+from offpath_bench.regimes.recipe import DatasetRecipe
+from offpath_bench.support.files import digest, slug
+from offpath_bench.tasks.catalog import NO_TASK, Task, find_task, unsimulated_task
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell:
+    """All that determines a run's result but its seed."""
+
+    algorithm: str
+    revision: int | str
+    task: str
+    task_revision: int
+    time_limit: int
+    regime: str
+    dataset: DatasetRecipe | LogsRecipe | None = None
+    # The checksum of the expert behind `online_demos`, on a task without a scripted solver.
+    demonstrator: str | None = None
+    updates: int
+    evaluations: int
+    evaluation_episodes: int
+    value_pairs: int
+    value_steps: int
+    options: dict[str, Any]
+    # The updates and the discount of the final policy's fitted Q evaluation, if it has one.
+    fqe: dict[str, Any] | None = None
+
+    @cached_property
+    def id(self) -> str:
+        return digest({**vars(self), "dataset": self.dataset and self.dataset.identity})
+
+    @property
+    def measurement(self) -> Measurement:
+        return Measurement(self.evaluations, self.evaluation_episodes, self.value_pairs, self.value_steps)
+
+
+@dataclass(frozen=True)
+class Run:
+    matrix: str
+    cell: Cell
+    seed: int
+    # The settings that differ from the defaults.
+    variant: str
+    skip_reason: str | None = None
+    seeds_together: int | None = None
+    # Its folder is the output folder itself.
+    alone: bool = False
+
+    @property
+    def id(self) -> str:
+        return digest([self.cell.id, self.seed])
+
+    @property
+    def label(self) -> str:
+        return f"{self.cell.task} {self.cell.regime} {self.cell.algorithm} seed {self.seed}"
+
+    @property
+    def name(self) -> str:
+        return f"{slug(self.label)}_{self.id}"
+
+    @property
+    def task(self) -> Task:
+        """Each online run draws its own tree; an offline one is scored on its dataset's."""
+        dataset = self.cell.dataset
+        instance = dataset.seed if isinstance(dataset, DatasetRecipe) else self.seed
+        return replace(task_of(self.cell.task, dataset), instance=instance)
+
+
+def task_of(name: str, dataset: DatasetRecipe | LogsRecipe | None) -> Task:
+    if name == NO_TASK and isinstance(dataset, LogsRecipe):
+        return unsimulated_task(dataset.spaces, dataset.longest_episode)
+    return find_task(name)

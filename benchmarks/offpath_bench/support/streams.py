@@ -1,0 +1,26 @@
+"""Borrowing torch's global random stream, and leaving it as it was."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torchrl.envs import ExplorationType, set_exploration_type
+
+CPU = torch.device("cpu")
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        yield
+
+
+@contextmanager
+def greedy(seed: int, device: torch.device = CPU) -> Iterator[None]:
+    """No exploration, and a random stream apart from training's."""
+    with seeded(seed, device), set_exploration_type(ExplorationType.DETERMINISTIC):
+        yield

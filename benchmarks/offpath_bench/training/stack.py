@@ -1,0 +1,123 @@
+"""Modules of one shape as one, whose tensors and numbers have a first dimension over them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from inspect import getattr_static
+from typing import Any
+
+import torch
+from tensordict import TensorDict, TensorDictParams
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from offpath_bench.support.errors import UserError
+
+READ_DATA = getattr_static(Tensor, "data").__get__
+
+
+class Stack:
+    """Until `release`, each module's tensors are rows of `tensors`, so that it follows every update."""
+
+    def __init__(self, modules: Sequence[nn.Module], device: torch.device) -> None:
+        self.device = device
+        self.tensors: list[Tensor] = []
+        # By the id of one of the first module's tensors: its index in `tensors`.
+        self._indices: dict[int, int] = {}
+        # A part of the first module, an attribute of it, and what makes its value from one row of each tensor.
+        self._slots: list[tuple[nn.Module, str, Callable[[Sequence[Tensor]], Any]]] = []
+        self._storages: dict[int, Tensor] = {}
+        self._moved: list[tuple[Tensor, Tensor, Tensor]] = []
+        self._walk(modules, "", set())
+        for tensor, _, row in self._moved:
+            tensor.data = row
+
+    def of(self, tensor: Tensor) -> Tensor:
+        """The stacked counterpart of one of the first module's tensors."""
+        return self.tensors[self._indices[id(tensor)]]
+
+    def map(self, function: Callable[..., Any], tensors: Sequence[Tensor], *inputs: Any) -> Any:
+        """`function` for each row of `tensors` and of the inputs, while the first module holds that row."""
+
+        def of_one(row: Sequence[Tensor], *own: Any) -> Any:
+            with self.holding(row), _DataAsDetach():
+                return function(*own)
+
+        return torch.vmap(of_one)(list(tensors), *inputs)
+
+    @contextmanager
+    def holding(self, row: Sequence[Tensor]) -> Iterator[None]:
+        """A plain attribute is found before a registered one. `to_module` would lose the critics' dimension."""
+        own = {module: dict(vars(module)) for module, _, _ in self._slots}
+        try:
+            for module, name, make in self._slots:
+                # TorchRL caches detached weights, which would outlive this call.
+                vars(module).update({name: make(row), "_cache": {}})
+            yield
+        finally:
+            for module, attributes in own.items():
+                vars(module).clear()
+                vars(module).update(attributes)
+
+    def release(self) -> None:
+        """Give each module its own memory back, so that views which were taken of it earlier hold again."""
+        for tensor, original, row in self._moved:
+            tensor.data = original.copy_(row)
+        self._moved = []
+
+    def _walk(self, alike: Sequence[nn.Module], path: str, seen: set[nn.Module]) -> None:
+        first = alike[0]
+        seen.add(first)
+        for name, held in (vars(first) | first._parameters | first._buffers | first._modules).items():
+            if not isinstance(held, nn.Module | Tensor | int | float):
+                continue
+            values, place = [getattr(each, name, None) for each in alike], f"{path}{name}"
+            if isinstance(held, TensorDictParams):
+                self._slots.append((first, name, self._add_params(values, place)))
+            elif isinstance(held, Tensor):
+                self._slots.append((first, name, self._add(values, place)))
+            elif isinstance(held, nn.Module):
+                _require(all(type(each).__qualname__ == type(held).__qualname__ for each in values), place)
+                if held not in seen:
+                    self._walk(values, f"{place}.", seen)
+            elif any(each != held for each in values):
+                _require(all(type(each) in (int, float) for each in values), place)
+                numbers = [torch.tensor(float(each), device=self.device) for each in values]
+                self._slots.append((first, name, self._add(numbers, place)))
+
+    def _add_params(self, alike: Sequence[Any], place: str) -> Callable[[Sequence[Tensor]], Any]:
+        keys, shape = alike[0].keys(True, True), alike[0].shape
+        leaves = {key: self._add([each.get(key, None) for each in alike], f"{place}[{key}]") for key in keys}
+        return lambda row: TensorDict({key: make(row) for key, make in leaves.items()}, shape)
+
+    def _add(self, alike: Sequence[Any], place: str) -> Callable[[Sequence[Tensor]], Tensor]:
+        first = alike[0]
+        if id(first) not in self._indices:
+            _require(all(isinstance(each, Tensor) and each.shape == first.shape for each in alike), place)
+            # Whole storages are stacked, so that a policy's view of a loss's weight stays one.
+            key = first.untyped_storage()._cdata
+            if key not in self._storages:
+                wholes = [each.new_empty(0).set_(each.untyped_storage()) for each in alike]
+                self._storages[key] = torch.stack(wholes)
+            whole = self._storages[key]
+            stacked = whole.as_strided(
+                (len(alike), *first.shape), (whole.stride(0), *first.stride()), first.storage_offset()
+            ).detach()
+            self._moved += [(each, each.data, row) for each, row in zip(alike, stacked.data, strict=True)]
+            self._indices[id(first)] = len(self.tensors)
+            self.tensors.append(stacked.requires_grad_(first.requires_grad))
+        index = self._indices[id(first)]
+        return lambda row: row[index]
+
+
+def _require(are_alike: bool, place: str) -> None:
+    if not are_alike:
+        raise UserError(
+            f"the members of a population may differ in numbers alone, and these differ in {place}"
+        )
+
+
+class _DataAsDetach(TorchFunctionMode):
+    """TorchRL takes weights out of the graph with `.data`, which `torch.vmap` forbids."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return args[0].detach() if func == READ_DATA else func(*args, **(kwargs or {}))
