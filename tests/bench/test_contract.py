@@ -9,8 +9,8 @@ from torchrl.envs import ExplorationType, set_exploration_type
 
 from offpath_bench import load_policy
 from offpath_bench.algorithms.registry import ALGORITHMS
-from offpath_bench.evaluation.rollouts import play
 from offpath_bench.regimes.catalog import REGIMES
+from offpath_bench.tasks.episodes import play
 from offpath_bench.training import team as training
 from tests.bench.support import grid, planned, prepared, small, trained
 

@@ -14,7 +14,6 @@ from filelock import FileLock
 from tensordict import TensorDictBase
 
 from offpath_bench.data.store import is_intact, read_record, write_episodes, write_record
-from offpath_bench.evaluation.rollouts import CPU, play
 from offpath_bench.matrix.file import MEASUREMENT, Grid
 from offpath_bench.matrix.plan import Cell, Run
 from offpath_bench.regimes.catalog import REGIMES
@@ -26,6 +25,7 @@ from offpath_bench.support.workers import OnProgress
 from offpath_bench.tasks.behaviour import BehaviourPolicy
 from offpath_bench.tasks.catalog import Task, find_task
 from offpath_bench.tasks.envs import task_specs
+from offpath_bench.tasks.episodes import CPU, play
 from offpath_bench.tasks.steps import episode_lengths, episode_sums
 from offpath_bench.training.checkpoints import Checkpoints
 from offpath_bench.training.collected_steps import CollectedSteps

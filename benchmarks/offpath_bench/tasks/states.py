@@ -14,14 +14,20 @@ MUJOCO_STATE = mujoco.mjtState.mjSTATE_PHYSICS | mujoco.mjtState.mjSTATE_WARMSTA
 
 def observe(env: gym.Env[Any, Any], observation: Any) -> dict[str, np.ndarray]:
     """The observation as it is learned from, with the simulator's state if that can be restored."""
-    seen, simulator = {"observation": np.array(observation, np.float32)}, env.unwrapped
+    seen, state = {"observation": np.array(observation, np.float32)}, state_of(env)
+    return seen if state is None else seen | {STATE_KEY: state}
+
+
+def state_of(env: gym.Env[Any, Any]) -> np.ndarray | None:
+    simulator = env.unwrapped
     if isinstance(simulator, MujocoEnv):
-        seen[STATE_KEY] = np.empty(mujoco.mj_stateSize(simulator.model, MUJOCO_STATE))
-        mujoco.mj_getState(simulator.model, simulator.data, seen[STATE_KEY], MUJOCO_STATE)
+        state = np.empty(mujoco.mj_stateSize(simulator.model, MUJOCO_STATE))
+        mujoco.mj_getState(simulator.model, simulator.data, state, MUJOCO_STATE)
+        return state
     # Another env's `state` may be only a part of it.
-    elif type(simulator).__module__.startswith("gymnasium.envs.classic_control"):
-        seen[STATE_KEY] = np.array(vars(simulator)["state"], np.float64)
-    return seen
+    if type(simulator).__module__.startswith("gymnasium.envs.classic_control"):
+        return np.array(vars(simulator)["state"], np.float64)
+    return None
 
 
 def restore(env: gym.Env[Any, Any], state: np.ndarray) -> None:

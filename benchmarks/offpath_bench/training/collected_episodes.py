@@ -11,12 +11,12 @@ from tensordict import TensorDictBase
 from offpath import EpisodeReplayBuffer
 from offpath_bench.algorithms.agent import Agent
 from offpath_bench.algorithms.registry import Replay
-from offpath_bench.evaluation.rollouts import play
 from offpath_bench.matrix.plan import Run
 from offpath_bench.regimes.catalog import REGIMES
 from offpath_bench.regimes.experts.network import planned_expert
 from offpath_bench.support.seeding import stream_seed
 from offpath_bench.tasks.envs import pcl_paper_env
+from offpath_bench.tasks.episodes import play
 from offpath_bench.tasks.steps import episode_lengths, episode_sums
 from offpath_bench.training.priorities import Priorities
 from offpath_bench.training.source import Draws, OnlineSource
