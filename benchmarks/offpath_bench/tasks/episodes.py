@@ -23,7 +23,7 @@ from offpath_bench.tasks.steps import as_steps
 
 Policy = Callable[[TensorDictBase], TensorDictBase]
 # From the float32 observations of the running episodes, and their ascending indices, to their actions.
-# All three are on the CPU.
+# The first two are on the CPU.
 Act = Callable[[Tensor, Tensor], Tensor]
 
 SCORING_LEVEL = 30
@@ -51,7 +51,7 @@ def play(
 
 def as_act(policy: Policy, device: torch.device = CPU) -> Act:
     def act(observations: Tensor, ids: Tensor) -> Tensor:
-        return policy(TensorDict(observation=observations.to(device), batch_size=ids.shape))["action"].cpu()
+        return policy(TensorDict(observation=observations.to(device), batch_size=ids.shape))["action"]
 
     return act
 
@@ -64,7 +64,7 @@ def run_to_the_end(
     ids = np.arange(len(observations))
     while len(ids):
         if actions is None:
-            actions = act(torch.from_numpy(observations), torch.from_numpy(ids)).numpy()
+            actions = act(torch.from_numpy(observations), torch.from_numpy(ids)).numpy(force=True)
         outcome = simulators.step(ids, actions)
         yield ids, actions, outcome
         running = ~(outcome.terminated | outcome.truncated)

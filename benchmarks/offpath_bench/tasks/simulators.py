@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 import gymnasium as gym
 import mujoco
@@ -95,7 +95,7 @@ class MujocoSimulators:
     """
 
     def __init__(self, task: Task, count: int, threads: int) -> None:
-        self.env: Any = make_gym_env(task).unwrapped
+        self.env = cast(Any, make_gym_env(task).unwrapped)
         self.entry_point = gym.registry[task.name].entry_point
         self.batch = Batch(self.env.model, count, threads)
         self.qpos, self.qvel, self.ctrl = self.batch.qpos, self.batch.qvel, self.batch.ctrl
@@ -130,12 +130,11 @@ class MujocoSimulators:
         self.elapsed[ids] += 1
         state = np.concatenate([self.qpos[ids], self.qvel[ids]], 1)
         rewards = env._forward_reward_weight * ((state[:, 0] - before) / self.dt)
-        if self.entry_point == CHEETAH:
-            terminated = np.zeros(len(ids), bool)
-        else:
+        terminated = np.zeros(len(ids), bool)
+        if self.entry_point != CHEETAH:
             healthy = ((self.healthy[:, 0] < state) & (state < self.healthy[:, 1])).all(1)
             rewards += healthy * env._healthy_reward
-            terminated = ~healthy
+            terminated[:] = ~healthy
         rewards -= env._ctrl_cost_weight * np.square(actions).sum(1)
         return Outcome(self._observations(state), rewards, terminated, self.elapsed[ids] >= self.time_limit)
 
