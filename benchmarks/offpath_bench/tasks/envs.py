@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
+from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torchrl.data import Bounded, Categorical, Composite, TensorSpec, Unbounded
 from torchrl.envs import EnvBase, GymWrapper, InitTracker, TransformedEnv
@@ -16,7 +17,9 @@ import offpath.envs
 from offpath_bench.support.seeding import stream_seed
 from offpath_bench.tasks.catalog import Task, make_gym_env
 from offpath_bench.tasks.spaces import Spaces
-from offpath_bench.tasks.states import observe
+from offpath_bench.tasks.states import STATE_KEY, state_of
+
+END_KEYS = ("done", "terminated", "truncated")
 
 
 @dataclass
@@ -66,9 +69,7 @@ def make_env(
         if primers := get_primers_from_module(policy, warn=False):
             env.append_transform(primers)
     elif count is None:
-        env = GymWrapper(
-            _Resumable(task, position or Position(seed)), categorical_action_encoding=True, device=device
-        )
+        env = _Resumable(task, position or Position(seed), device)
     else:
         vector = gym.vector.SyncVectorEnv(
             [partial(_Plain, task)] * count, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP
@@ -91,42 +92,62 @@ class _Plain(gym.Wrapper[Any, Any, Any, Any]):
         self.observation_space: gym.Space[Any] = float32_observations(self.env)
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
-        return self._observe(self.env.reset(**arguments)[0]), {}
+        return np.float32(self.env.reset(**arguments)[0]), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, _ = self.env.step(action)
-        return self._observe(observation), float(reward), terminated, truncated, {}
-
-    def _observe(self, observation: Any) -> Any:
-        return np.float32(observation)
+        return np.float32(observation), float(reward), terminated, truncated, {}
 
 
-class _Resumable(_Plain):
-    """A reset goes to `position`, which an episode's end moves on. It observes the simulator's state too."""
+class _Resumable(EnvBase):
+    """One env, with its simulator's state. A reset goes to `position`, which an episode's end moves on.
 
-    def __init__(self, task: Task, position: Position) -> None:
-        super().__init__(task)
-        self.position = position
-        first, _ = self.reset()
-        self.observation_space = gym.spaces.Dict(
-            {key: gym.spaces.Box(-np.inf, np.inf, each.shape, each.dtype) for key, each in first.items()}
+    `GymWrapper`'s conversions would cost more than a step of MuJoCo.
+    """
+
+    def __init__(self, task: Task, position: Position, device: torch.device) -> None:
+        super().__init__(device=device)
+        self.simulator, self.position = make_gym_env(task), position
+        first = self._reset()
+        self.observation_spec = Composite(
+            {key: Unbounded(each.shape, dtype=each.dtype) for key, each in first.items()}
         )
+        self.action_spec, self.reward_spec = task_specs(task)[1], Unbounded((1,))
+        if isinstance(space := self.simulator.action_space, gym.spaces.Box):
+            # In the task's own precision, which a dataset's random actions have.
+            low, high = torch.tensor(space.low), torch.tensor(space.high)
+            self.action_spec = Bounded(low, high, dtype=low.dtype)
+        self.done_spec = Composite({key: Categorical(2, (1,), dtype=torch.bool) for key in END_KEYS})
 
-    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
-        seen, _ = super().reset(seed=stream_seed(self.position.seed, self.position.episode))
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        self.simulator.close()
+        super().close(raise_if_closed=raise_if_closed)
+
+    def _reset(self, tensordict: TensorDictBase | None = None, **arguments: Any) -> TensorDictBase:
+        seen, _ = self.simulator.reset(seed=stream_seed(self.position.seed, self.position.episode))
         for action in self.position.actions:
-            seen, *_ = super().step(self._in_space(action))
-        return seen, {}
+            seen, *_ = self._take(action)
+        return self._row(seen)
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        self.position.actions.append(np.asarray(action).tolist())
-        outcome = super().step(self._in_space(self.position.actions[-1]))
-        if outcome[2] or outcome[3]:
+    def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
+        self.position.actions.append(tensordict["action"].tolist())
+        seen, reward, terminated, truncated, _ = self._take(self.position.actions[-1])
+        if done := terminated or truncated:
             self.position.episode, self.position.actions = self.position.episode + 1, []
-        return outcome
+        ends = zip(END_KEYS, np.array([[done], [terminated], [truncated]], bool), strict=True)
+        return self._row(seen, reward=np.array([float(reward)], np.float32), **dict(ends))
 
-    def _in_space(self, action: Any) -> Any:
-        return np.array(action, self.action_space.dtype) if isinstance(action, list) else action
+    def _set_seed(self, seed: int | None) -> None:
+        """Each episode's seed comes from `position`."""
 
-    def _observe(self, observation: Any) -> Any:
-        return observe(self.env, observation)
+    def _take(self, action: list[float] | int) -> tuple[Any, ...]:
+        dtype = self.simulator.action_space.dtype
+        return self.simulator.step(np.array(action, dtype) if isinstance(action, list) else action)
+
+    def _row(self, observation: Any, **outcome: np.ndarray) -> TensorDictBase:
+        row = {
+            "observation": np.array(observation, np.float32),
+            STATE_KEY: state_of(self.simulator),
+        } | outcome
+        tensors = {key: torch.from_numpy(each) for key, each in row.items() if each is not None}
+        return TensorDict(tensors, device=self.device)

@@ -12,13 +12,8 @@ STATE_KEY = "simulator_state"
 MUJOCO_STATE = mujoco.mjtState.mjSTATE_PHYSICS | mujoco.mjtState.mjSTATE_WARMSTART
 
 
-def observe(env: gym.Env[Any, Any], observation: Any) -> dict[str, np.ndarray]:
-    """The observation as it is learned from, with the simulator's state if that can be restored."""
-    seen, state = {"observation": np.array(observation, np.float32)}, state_of(env)
-    return seen if state is None else seen | {STATE_KEY: state}
-
-
 def state_of(env: gym.Env[Any, Any]) -> np.ndarray | None:
+    """None if the simulator's state cannot be restored."""
     simulator = env.unwrapped
     if isinstance(simulator, MujocoEnv):
         state = np.empty(mujoco.mj_stateSize(simulator.model, MUJOCO_STATE))
