@@ -4,15 +4,22 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from minari.data_collector import EpisodeBuffer
+from minari.dataset.minari_storage import MinariStorage
 from tensordict import TensorDict
+from tensordict.nn import TensorDictModule
+from torchrl.envs import check_env_specs
 
 from offpath_bench.evaluation import rollouts
 from offpath_bench.evaluation.rollouts import greedy_returns, returns
+from offpath_bench.support.files import checksum
 from offpath_bench.support.seeding import stream_seed
 from offpath_bench.tasks.catalog import find_task, make_gym_env
-from offpath_bench.tasks.episodes import play, run_to_the_end
+from offpath_bench.tasks.envs import Position, make_env
+from offpath_bench.tasks.episodes import CPU, play, run_to_the_end
 from offpath_bench.tasks.simulators import GymnasiumSimulators, MujocoSimulators, make_simulators
 from offpath_bench.tasks.states import STATE_KEY, restore, state_of
+from tests.bench.support import LAKE, grid, prepared
 
 FAST = ["Hopper-v5", "Walker2d-v5", "HalfCheetah-v5"]
 SEEDS = [7, 3, 2**32 - 1, 3, 0, 11]
@@ -59,9 +66,13 @@ def by_simulators(simulators, actions, states=None):
 
 
 @pytest.mark.parametrize("name", FAST)
+def test_a_stock_task_takes_the_fast_route(name):
+    assert isinstance(make_simulators(find_task(name), 1), MujocoSimulators)
+
+
+@pytest.mark.parametrize("name", FAST)
 def test_a_reset_gives_gymnasiums_first_observation_and_state(name):
     simulators, env = make_simulators(find_task(name), len(SEEDS) + 1), make_gym_env(find_task(name))
-    assert isinstance(simulators, MujocoSimulators)
     found = list(zip(simulators.reset(SEEDS), simulators.states(np.arange(len(SEEDS))), strict=True))
     np.testing.assert_equal(found, [(np.float32(env.reset(seed=seed)[0]), state_of(env)) for seed in SEEDS])
 
@@ -182,3 +193,42 @@ def test_greedy_returns_are_those_of_the_played_episodes_for_each_discount():
     lengths = torch.tensor([len(next(stream)) for _ in range(3)], dtype=torch.float64)
     found = greedy_returns(task, lean, 3, 5, torch.tensor([[1.0], [0.5]]))
     torch.testing.assert_close(found, torch.stack([lengths, 2 - 2 * 0.5**lengths], 1))
+
+
+@pytest.mark.parametrize("name", ["Hopper-v5", "CartPole-v1", LAKE])
+def test_the_single_env_keeps_to_its_specs(name):
+    check_env_specs(make_env(find_task(name), None, None, 0, CPU))
+
+
+def test_the_single_env_plays_gymnasiums_episode_from_its_position():
+    task = limited("Hopper-v5", 6)
+    actions, position = scripted(task)[1], Position(seed=4, episode=2)
+    position.actions = actions[:2].tolist()
+    env, expected = make_gym_env(task), []
+    env.reset(seed=stream_seed(4, 2))
+    for action in actions:
+        seen, reward, *ends, _ = env.step(action)
+        expected.append((np.float32(seen), np.float32([reward]), *([end] for end in ends), state_of(env)))
+    remaining = iter(torch.from_numpy(actions[2:]))
+    policy = TensorDictModule(lambda _: next(remaining), ["observation"], ["action"])
+    steps = make_env(task, policy, None, 0, CPU, position=position).rollout(9, policy)
+    keys = ["observation", "reward", "terminated", "truncated", STATE_KEY]
+    found = list(zip(*(steps["next", key].numpy() for key in keys), strict=True))
+    np.testing.assert_equal(found, expected[2:])
+
+
+@pytest.mark.parametrize(("algorithm", "name"), [("bc", "HalfCheetah-v5"), ("bc", LAKE), ("pcl", "Copy")])
+def test_a_dataset_has_the_bytes_and_totals_that_minaris_writer_gives(algorithm, name, tmp_path):
+    folder = prepared(grid(algorithm, name, "random", dataset_steps=300), seed=0).cell.dataset.folder / "data"
+    own = MinariStorage.read(folder)
+    theirs = MinariStorage.new(tmp_path / "minari", own.observation_space, own.action_space)
+    keys = ["observations", "actions", "rewards", "terminations", "truncations"]
+    theirs.update_episodes(
+        EpisodeBuffer(infos=episode["infos"] or None, **{key: episode[key] for key in keys})
+        for episode in own.get_episodes(range(own.total_episodes))
+    )
+    found, expected = (
+        (each.total_steps, each.total_episodes, checksum(each.data_path / "main_data.hdf5"))
+        for each in (own, theirs)
+    )
+    assert found == expected

@@ -84,12 +84,14 @@ def _collect(recipe: DatasetRecipe, task: Task, report: OnProgress, facts: Facts
     returns, missing = [], recipe.steps
     with closing(play(task, policy, stream_seed(recipe.seed, "dataset env"), WAVE)) as stream:
         while missing > 0:
-            whole = next(stream)
-            returns.append(whole["next", "reward"].double().sum().item())
-            episode = whole[:missing].clone()
+            episode = next(stream)
             ending = episode["next"]
-            ending["truncated"] = ending.get("truncated", torch.zeros_like(ending["done"]))
-            ending["truncated"][-1] |= len(whole) > missing
+            returns.append(ending["reward"].double().sum().item())
+            if "truncated" not in ending:
+                ending["truncated"] = torch.zeros_like(ending["done"])
+            if len(episode) > missing:
+                episode = episode[:missing]
+                episode["next", "truncated"][-1] = True
             yield episode
             missing -= len(episode)
             report(1 - missing / recipe.steps)
