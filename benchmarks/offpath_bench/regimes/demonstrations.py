@@ -7,11 +7,11 @@ from itertools import islice
 import torch
 from tensordict import TensorDictBase
 
-from offpath_bench.evaluation.rollouts import play
 from offpath_bench.regimes.experts.network import planned_expert
 from offpath_bench.support.seeding import stream_seed
 from offpath_bench.tasks.catalog import Task
 from offpath_bench.tasks.envs import pcl_paper_env
+from offpath_bench.tasks.episodes import play
 
 # Inputs then have 2 to 10 symbols, as in the authors' demonstrations.
 DEMONSTRATION_LEVELS = (2, 8)

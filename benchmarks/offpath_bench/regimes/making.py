@@ -16,7 +16,6 @@ from tensordict import TensorDictBase
 from offpath_bench.algorithms.blueprint import Blueprint
 from offpath_bench.data.store import is_intact, read_record, write_episodes, write_record
 from offpath_bench.evaluation.curve import Curve, Record
-from offpath_bench.evaluation.rollouts import CPU, play
 from offpath_bench.evaluation.settings import Measurement
 from offpath_bench.regimes.catalog import REGIMES
 from offpath_bench.regimes.experts.network import planned_expert
@@ -27,6 +26,7 @@ from offpath_bench.support.workers import OnProgress
 from offpath_bench.tasks.behaviour import BehaviourPolicy
 from offpath_bench.tasks.catalog import Task, find_task
 from offpath_bench.tasks.envs import task_specs
+from offpath_bench.tasks.episodes import CPU, play
 from offpath_bench.tasks.steps import episode_lengths, episode_sums
 from offpath_bench.training.checkpoints import Checkpoints
 from offpath_bench.training.collected_steps import CollectedSteps
@@ -86,12 +86,14 @@ def _collect(recipe: DatasetRecipe, task: Task, report: OnProgress, facts: Facts
     returns, missing = [], recipe.steps
     with closing(play(task, policy, stream_seed(recipe.seed, "dataset env"), WAVE)) as stream:
         while missing > 0:
-            whole = next(stream)
-            returns.append(whole["next", "reward"].double().sum().item())
-            episode = whole[:missing].clone()
+            episode = next(stream)
             ending = episode["next"]
-            ending["truncated"] = ending.get("truncated", torch.zeros_like(ending["done"]))
-            ending["truncated"][-1] |= len(whole) > missing
+            returns.append(ending["reward"].double().sum().item())
+            if "truncated" not in ending:
+                ending["truncated"] = torch.zeros_like(ending["done"])
+            if len(episode) > missing:
+                episode = episode[:missing]
+                episode["next", "truncated"][-1] = True
             yield episode
             missing -= len(episode)
             report(1 - missing / recipe.steps)
