@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from offpath_bench.cli import display
-from offpath_bench.cli.common import Device
+from offpath_bench.cli.common import CompileMode, Device
 from offpath_bench.regimes.experts.catalog import ExpertFiles, find_expert, user_folder
 from offpath_bench.support import console
 from offpath_bench.support.devices import resolve_devices, use_one_thread
@@ -24,13 +24,14 @@ def speed(
     d3rlpy: Annotated[
         Path | None, typer.Option(metavar="PYTHON", help="A Python that has d3rlpy, to time its BCQ too.")
     ] = None,
+    compile_mode: CompileMode = "auto",
 ) -> None:
-    """Time each loss's update beside a plain PyTorch loop, and write speed.csv."""
+    """Time updates and evaluations beside plain PyTorch, and write speed.csv."""
     (chosen, *_) = resolve_devices(device)
     use_one_thread()
     from offpath_bench.speed.benchmark import run_benchmark
 
-    run_benchmark(out, chosen, seconds, dataset_steps, d3rlpy)
+    run_benchmark(out, chosen, seconds, dataset_steps, d3rlpy, compile_mode)
 
 
 def list_names() -> None:

@@ -66,7 +66,7 @@ def size(options: dict[str, Any]) -> float:
 
 
 def member_bytes(options: dict[str, Any]) -> float:
-    """A generous bound on one run's memory in a population: eight networks, their copies and their outputs."""
+    """A generous bound on a member's memory: eight networks, their copies and their outputs."""
     hidden = options["hidden"] or BCQ_PAPER_HIDDEN
     rows = options["batch_size"] * max(options.get("num_candidates", 1), 4 * options.get("path_length", 0))
     return BLOCK_BYTES + 4 * 8 * (6 * size(options) / options["batch_size"] + 2 * rows * sum(hidden))

@@ -13,6 +13,7 @@ import torch
 from filelock import FileLock
 from tensordict import TensorDictBase
 
+from offpath.modules.dense import onednn_from
 from offpath_bench.algorithms.blueprint import Blueprint
 from offpath_bench.data.store import is_intact, read_record, write_episodes, write_record
 from offpath_bench.evaluation.curve import Curve, Record
@@ -34,6 +35,7 @@ from offpath_bench.training.fit import fit
 from offpath_bench.training.reporting import Progress
 
 WAVE = 16
+ONEDNN_MULTIPLICATIONS = 4_000_000
 # The BCQ paper's interval between evaluations, which holds up to its million steps.
 EVALUATION_STEPS = 5000
 MAX_EVALUATIONS = 200
@@ -113,8 +115,9 @@ def _train_ddpg(
     measurement = Measurement(evaluations=min(-(-recipe.steps // EVALUATION_STEPS), MAX_EVALUATIONS))
     checkpoints.others["curve"] = curve = Curve([record], measurement, report)
     callbacks = [checkpoints, curve, Progress(report)]
-    # Compiled code rounds differently, and a recipe keeps its bytes.
-    fit(agent, source, updates=blueprint.updates, callbacks=callbacks, seed=seed, compile="off")
+    # A recipe keeps its bytes, and compiled code or another library's products would round differently.
+    with onednn_from(ONEDNN_MULTIPLICATIONS):
+        fit(agent, source, updates=blueprint.updates, callbacks=callbacks, seed=seed, compile="off")
     if len(source.buffer) < recipe.steps:
         raise FloatingPointError(f"the DDPG agent that collects the data diverged: {record.problem}")
     steps = source.buffer[: recipe.steps]

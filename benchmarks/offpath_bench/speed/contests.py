@@ -1,6 +1,7 @@
-"""The same update by each route: in the harness, in a user's loop, and as plain PyTorch."""
+"""The same work by each route: in the harness, in a user's loop, and as plain PyTorch."""
 
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -10,64 +11,65 @@ from torchrl.data import LazyTensorStorage, TensorDictReplayBuffer
 from torchrl.objectives import SoftUpdate
 
 from offpath import BCQLoss, DiscreteBCQLoss
+from offpath_bench.evaluation.curve import Curve
 from offpath_bench.matrix.file import Matrix
 from offpath_bench.matrix.plan import plan_runs
 from offpath_bench.regimes.making import ensure_dataset
 from offpath_bench.regimes.recipe import DatasetRecipe
+from offpath_bench.runs.assembly import Assembly, assemble
 from offpath_bench.runs.run import Run
+from offpath_bench.speed.paced import UPDATES, paced
 from offpath_bench.speed.plain_bcq import TARGET_RATE, PlainBCQ, PlainDiscreteBCQ
-from offpath_bench.speed.plain_pcl import PlainPCL
-from offpath_bench.speed.timing import Work
+from offpath_bench.speed.plain_pcl import PlainOnlinePCL, PlainPCL
+from offpath_bench.speed.timing import Work, repeated
+from offpath_bench.support.devices import cores
 from offpath_bench.tasks.envs import pcl_paper_env, task_specs
+from offpath_bench.tasks.states import STATE_KEY
 from offpath_bench.tasks.steps import episode_lengths
 from offpath_bench.training.collected_episodes import CollectedEpisodes
-from offpath_bench.training.team import Team
+from offpath_bench.training.method import Compile
+from offpath_bench.training.update import Alone, update
 
-BASELINE, HARNESS, USER, TOGETHER = "plain PyTorch", "harness", "user's loop", "harness, five seeds, each"
-PATHS = "harness, all but the networks"
-SEEDS_TOGETHER = 5
+BASELINE, HARNESS, USER = "plain PyTorch", "harness", "user's loop"
+UNCOMPILED = "harness, not compiled"
 DATASET_STEPS = 10_000
-# More than any benchmark takes, so that no run ends meanwhile.
-UPDATES = 10**9
+# Where a curriculum starts.
+LEVEL = 2
+
+Options = dict[str, Any]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Contest:
-    run: Run
+    options: Options
     works: dict[str, Work]
+    # The routes whose time is shared by several runs.
+    members: dict[str, int] = field(default_factory=dict)
     # The harness's loss, its plain counterpart, and their data: for the test that they agree.
-    loss: torch.nn.Module
-    plain: torch.nn.Module
-    steps: TensorDictBase
+    loss: Any = None
+    plain: Any = None
+    steps: Any = None
 
 
-def planned(algorithm: str, task: str, regime: str, options: dict[str, Any], **settings: Any) -> list[Run]:
-    axes = {"algorithms": [algorithm], "tasks": [task], "regimes": [regime]}
-    grid = {
-        **axes,
-        "options": {algorithm: options},
-        "updates": UPDATES,
-        "dataset_steps": DATASET_STEPS,
-        **settings,
-    }
-    return plan_runs(
-        Matrix.model_validate({"name": "speed", "seeds": [*range(SEEDS_TOGETHER)], "grid": [grid]})
-    )
+def planned(
+    algorithm: str, task: str, regime: str, options: Options, seeds: int = 1, **settings: Any
+) -> list[Run]:
+    axes = {"algorithms": [algorithm], "tasks": [task], "regimes": [regime], "options": {algorithm: options}}
+    grid = {**axes, "updates": UPDATES, "dataset_steps": DATASET_STEPS, **settings}
+    runs = plan_runs(Matrix.model_validate({"name": "speed", "seeds": [*range(seeds)], "grid": [grid]}))
+    if isinstance(recipe := runs[0].cell.dataset, DatasetRecipe):
+        ensure_dataset(recipe, lambda share: None, checkpoint_seconds=UPDATES)
+    return runs
 
 
-def contest(algorithm: str, options: dict[str, Any], device: torch.device) -> Contest:
-    return (_on_episodes if algorithm.endswith("pcl") else _on_transitions)(algorithm, options, device)
-
-
-def _on_transitions(algorithm: str, options: dict[str, Any], device: torch.device) -> Contest:
+def on_transitions(
+    algorithm: str, options: Options, seeds: int, compile: Compile, device: torch.device, stack: ExitStack
+) -> Contest:
     continuous = algorithm == "bcq"
-    runs = planned(algorithm, "Hopper-v5" if continuous else "CartPole-v1", "random", options)
-    run, hidden, batch_size = runs[0], *(runs[0].cell.options[key] for key in ("hidden", "batch_size"))
-    assert isinstance(run.cell.dataset, DatasetRecipe)
-    ensure_dataset(run.cell.dataset, lambda share: None, checkpoint_seconds=UPDATES)
-    alone, together = Team(runs[:1], device), Team(runs, device)
-    assert alone.data is not None
-    steps = alone.data.steps.select("observation", "action", "next")
+    runs = planned(algorithm, "Hopper-v5" if continuous else "CartPole-v1", "random", options, seeds)
+    (alone,), options = assemble(runs[:1], device), runs[0].cell.options
+    assert alone.dataset is not None
+    steps = alone.dataset.steps.select("observation", "action", "next")
     after = steps["next"]
     data = (
         steps["observation"],
@@ -76,15 +78,17 @@ def _on_transitions(algorithm: str, options: dict[str, Any], device: torch.devic
         after["observation"],
         1.0 * ~after["terminated"],
     )
-    plain = (PlainBCQ if continuous else PlainDiscreteBCQ)(data, batch_size, hidden)
-    loss = (BCQLoss if continuous else DiscreteBCQLoss).from_specs(*task_specs(run.task), hidden=hidden)
-    works = {
-        BASELINE: plain.update,
-        USER: _users_loop(loss.to(device), steps, batch_size),
-        HARNESS: alone.iterate,
-        TOGETHER: together.iterate,
-    }
-    return Contest(run, works, alone.learners[0].agent.loss, plain, steps)
+    plain = (PlainBCQ if continuous else PlainDiscreteBCQ)(data, options["batch_size"], options["hidden"])
+    kind = BCQLoss if continuous else DiscreteBCQLoss
+    loss = kind.from_specs(*task_specs(runs[0].task), hidden=options["hidden"]).to(device)
+    works = {BASELINE: repeated(plain.update), USER: _users_loop(loss, steps, options["batch_size"])}
+    works[HARNESS] = stack.enter_context(paced([alone], compile))
+    if compile != "off":
+        works[UNCOMPILED] = stack.enter_context(paced(assemble(runs[:1], device), "off"))
+    together = f"harness, {'five' if seeds == 5 else seeds} seeds, each"
+    if seeds > 1:
+        works[together] = stack.enter_context(paced(assemble(runs, device), compile))
+    return Contest(options, works, {together: seeds}, alone.agent.loss, plain, steps)
 
 
 def _users_loop(loss: BCQLoss | DiscreteBCQLoss, steps: TensorDictBase, batch_size: int) -> Work:
@@ -93,21 +97,25 @@ def _users_loop(loss: BCQLoss | DiscreteBCQLoss, steps: TensorDictBase, batch_si
     buffer.extend(steps)
     optimizer, updater = torch.optim.Adam(loss.parameters(), fused=True), SoftUpdate(loss, tau=TARGET_RATE)
 
-    def update() -> None:
+    def step() -> None:
         out = loss(buffer.sample())
         optimizer.zero_grad()
         torch.autograd.backward([term for name, term in out.items() if name.startswith("loss")])
         optimizer.step()
         updater.step()
 
-    return update
+    return repeated(step)
 
 
-def _on_episodes(algorithm: str, options: dict[str, Any], device: torch.device) -> Contest:
-    """Replayed episodes of Copy as they are once it is solved: 30 to 32 steps each."""
-    run = planned(algorithm, "Copy", "online", options | {"front_padding": False})[0]
-    team, count, (units,) = Team([run], device), run.cell.options["batch_size"], run.cell.options["hidden"]
-    source, loss = team.learners[0].source, team.learners[0].agent.loss
+def on_episodes(algorithm: str, options: Options, device: torch.device) -> Contest:
+    """An update on replayed episodes of Copy as they are once it is solved: 30 to 32 steps each."""
+    (run,) = planned(algorithm, "Copy", "online", options | {"front_padding": False})
+    (parts,), count, (units,) = (
+        assemble([run], device),
+        run.cell.options["batch_size"],
+        run.cell.options["hidden"],
+    )
+    source = parts.source
     assert isinstance(source, CollectedEpisodes) and source.buffer is not None
     buffer, env = source.buffer, pcl_paper_env(run.task, level=30, batch_size=count, device=device)
     buffer.extend(env.rollout(run.task.time_limit, env.solve, break_when_all_done=True).select(*source.kept))
@@ -122,20 +130,36 @@ def _on_episodes(algorithm: str, options: dict[str, Any], device: torch.device) 
     classes = [spec.space.n for spec in observed.values()]
     plain = PlainPCL(data, classes, actions.space.n, count, units, unified=algorithm == "unified_pcl")
     works = {
-        BASELINE: plain.update,
-        HARNESS: lambda: team.stepper.step([buffer.sample()], 1),
-        PATHS: _without_networks(Team([run], device).learners[0].agent.loss, steps),
+        BASELINE: repeated(plain.update),
+        HARNESS: repeated(lambda: update(Alone(parts.agent), buffer.sample())),
     }
-    return Contest(run, works, loss, plain, steps)
+    return Contest(run.cell.options, works, {}, parts.agent.loss, plain, steps)
 
 
-def _without_networks(loss: Any, steps: TensorDictBase) -> Work:
-    """Boundaries, path sums and metrics, forwards and backwards, from outputs that are given."""
-    outputs = torch.randn(3, len(steps), device=steps.device, requires_grad=True)
-    loss._evaluate = lambda paths: outputs.unbind()
+def whole_iteration(options: Options, device: torch.device, stack: ExitStack) -> Contest:
+    """Of PCL on Reverse. The learning rate is too small to change the episodes' lengths meanwhile."""
+    (run,) = planned("pcl", "Reverse", "online", options | {"learning_rate": 1e-12, "front_padding": False})
+    options = run.cell.options
+    sizes = options["batch_size"], options["hidden"][0], options["replay_episodes"]
+    plain = PlainOnlinePCL(LEVEL, *sizes, unified=False, device=device)
+    plain.optimizer.param_groups[0]["lr"] = options["learning_rate"]
+    harness = stack.enter_context(paced(assemble([run], device), "off"))
+    return Contest(options, {BASELINE: repeated(plain.iterate), HARNESS: harness})
 
-    def work() -> None:
-        out = loss(steps)
-        (out["loss_actor"] + out["loss_value"]).backward()
 
-    return work
+def evaluation(options: Options, seeds: int, measurement: Options, device: torch.device) -> Contest:
+    """One point of BCQ's curve on HalfCheetah, whose episodes are equally long under any policy."""
+    runs = planned("bcq", "HalfCheetah-v5", "random", options, seeds, **measurement)
+    members, threads = assemble(runs, device), cores() if device.type == "cuda" else 1
+    curve = Curve(
+        [each.record for each in members], runs[0].cell.measurement, lambda share: None, threads=threads
+    )
+    curve.device, curve.share = device, 0
+    snapshots = {index: _snapshot(each, runs[0].cell.value_pairs) for index, each in enumerate(members)}
+    return Contest(runs[0].cell.options, {HARNESS: repeated(lambda: curve.measure(snapshots))})
+
+
+def _snapshot(member: Assembly, pairs: int) -> dict[str, Any]:
+    assert member.dataset is not None
+    starts = member.dataset.steps[:pairs].select(STATE_KEY, "action").cpu().to_dict() if pairs else None
+    return {"point": {}, "weights": member.record.policy.state_dict(), "pairs": starts}

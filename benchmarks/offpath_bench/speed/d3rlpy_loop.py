@@ -1,11 +1,14 @@
 """d3rlpy's BCQ with the paper's settings. A script for another Python: it imports nothing of Offpath.
 
-It takes one update for each line of standard input, and answers with a line.
+It takes as many updates as each line of standard input says, and answers with a line.
 """
 
 import json
 import os
 import sys
+
+# As Hopper has.
+OBSERVATIONS, ACTIONS = 11, 3
 
 
 def main() -> None:
@@ -18,10 +21,10 @@ def main() -> None:
 
     torch.set_num_threads(1)
     asked, random = json.loads(sys.argv[1]), np.random.default_rng(0)
-    steps, device = asked["steps"], asked["device"]
+    steps, device = 10_000, asked["device"]
     dataset = d3rlpy.dataset.MDPDataset(
-        observations=random.standard_normal((steps, asked["observations"]), np.float32),
-        actions=random.uniform(-1, 1, (steps, asked["actions"])).astype(np.float32),
+        observations=random.standard_normal((steps, OBSERVATIONS), np.float32),
+        actions=random.uniform(-1, 1, (steps, ACTIONS)).astype(np.float32),
         rewards=random.standard_normal(steps, np.float32),
         terminals=np.arange(steps) % 100 == 99,
     )
@@ -37,9 +40,10 @@ def main() -> None:
         n_action_samples=10,
     ).create("cpu:0" if device == "cpu" else device)
     algorithm.build_with_dataset(dataset)
-    print(d3rlpy.__version__, file=answers, flush=True)
-    for _ in sys.stdin:
-        algorithm.update(dataset.sample_transition_batch(asked["batch_size"]))
+    print("d3rlpy", d3rlpy.__version__, file=answers, flush=True)
+    for line in sys.stdin:
+        for _ in range(int(line)):
+            algorithm.update(dataset.sample_transition_batch(asked["batch_size"]))
         print(file=answers, flush=True)
 
 

@@ -1,4 +1,4 @@
-"""d3rlpy in a Python of its own, since it pins an older Gymnasium."""
+"""A route in a Python of its own: d3rlpy pins an older Gymnasium, and an earlier release has our name."""
 
 import json
 import subprocess
@@ -11,13 +11,13 @@ from typing import Any
 from offpath_bench.speed.timing import Work
 from offpath_bench.support.errors import UserError
 
-SCRIPT = Path(__file__).with_name("d3rlpy_loop.py")
+D3RLPY_SCRIPT = Path(__file__).with_name("d3rlpy_loop.py")
 
 
 @contextmanager
-def d3rlpy_bcq(python: Path, **settings: Any) -> Iterator[tuple[str, Work]]:
-    """Its name with its version, and a function that has it take one update."""
-    command = [str(python.absolute()), str(SCRIPT), json.dumps(settings)]
+def rival(python: Path, script: Path, **settings: Any) -> Iterator[tuple[str, Work]]:
+    """The script answers with its name, and then with a line for each count of repeats that it reads."""
+    command = [str(python.absolute()), str(script), json.dumps(settings)]
     with (
         tempfile.TemporaryFile("w+") as log,
         subprocess.Popen(
@@ -32,11 +32,11 @@ def d3rlpy_bcq(python: Path, **settings: Any) -> Iterator[tuple[str, Work]]:
             child.wait()
             log.seek(0)
             cause = log.read().strip().rpartition("\n")[2]
-            raise UserError(f"--d3rlpy: {python} could not run d3rlpy's BCQ: {cause}")
+            raise UserError(f"{python} could not run {script.name}: {cause}")
 
-        def update() -> None:
+        def work(count: int) -> None:
             assert child.stdin is not None
-            child.stdin.write(b"\n")
+            child.stdin.write(b"%d\n" % count)
             answer()
 
-        yield f"d3rlpy {answer()}", update
+        yield answer(), work

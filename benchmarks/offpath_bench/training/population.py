@@ -71,7 +71,9 @@ class Population:
         return self.stack.map(self.first.terms, self.stack.tensors, batch, normals)
 
     def descend(self, loss: Tensor) -> None:
-        found = torch.autograd.grad((self.scales * loss.T).sum(), self.adam.weights, allow_unused=True)
+        found = torch.autograd.grad(
+            (self.scales * loss.movedim(0, -1)).sum(), self.adam.weights, allow_unused=True
+        )
         gradients = {index: each for index, each in enumerate(found) if each is not None}
         if self.limits is not None:
             gradients = dict(zip(gradients, clipped(list(gradients.values()), self.limits), strict=True))

@@ -1,6 +1,7 @@
 """Recording a function of tensors once, to replay its operations without the Python around them."""
 
 import gc
+import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -40,6 +41,8 @@ def compiled(trace: Function, inputs: Sequence[Tensor]) -> Function:
         os.environ["TORCHINDUCTOR_CACHE_DIR"]
     ):
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache_folder() / "compiled")
+    # It would warn that it finds no CUDA runtime, which a CPU does not need.
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)
     function = torch.compile(trace, fullgraph=True, dynamic=False)
     function(*inputs)
     return function

@@ -25,7 +25,7 @@ class Source(ABC):
         """A batch for each of the next few updates. Each has had its update when the next is asked for."""
 
     def pairs(self, count: int, generator: torch.Generator) -> TensorDictBase | None:
-        """Steps that the learner may have seen, as it sees them, with the simulator's state if that is kept."""
+        """Steps as the agent may have seen them, with the simulator's state, if that is kept."""
         return None
 
     def figures(self) -> dict[str, float]:

@@ -23,7 +23,7 @@ class Stack:
         self.tensors: list[Tensor] = []
         # By the id of one of the first module's tensors: its index in `tensors`.
         self._indices: dict[int, int] = {}
-        # A part of the first module, an attribute of it, and what makes its value from one row of each tensor.
+        # A part of the first module, an attribute of it, and what makes its value from a row of `tensors`.
         self._slots: list[tuple[nn.Module, str, Callable[[Sequence[Tensor]], Any]]] = []
         self._storages: dict[int, Tensor] = {}
         self._moved: list[tuple[Tensor, Tensor, Tensor]] = []
@@ -46,7 +46,7 @@ class Stack:
 
     @contextmanager
     def holding(self, row: Sequence[Tensor]) -> Iterator[None]:
-        """A plain attribute is found before a registered one. `to_module` would lose the critics' dimension."""
+        """A plain attribute hides a registered one. `to_module` would lose the critics' dimension."""
         own = {module: dict(vars(module)) for module, _, _ in self._slots}
         try:
             for module, name, make in self._slots:

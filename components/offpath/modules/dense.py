@@ -1,20 +1,22 @@
-"""A linear layer with an optional ReLU, which uses oneDNN for large products on an x86 CPU.
+"""A linear layer with an optional ReLU, which uses oneDNN for large products on AMD's processors.
 
-Torch sends float32 products to MKL, which runs at half of oneDNN's rate on AMD's processors and cannot fuse
-the ReLU. The choice depends on the shapes alone, so a seed's numbers never depend on a timing.
+Torch sends float32 products to MKL, which is slower there. The choice depends on the processor and the shapes
+alone, so a seed's numbers never depend on a timing.
 """
 
-import platform
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-# With fewer multiplications than this, oneDNN's fixed cost outweighs its gain.
-MIN_MULTIPLICATIONS = 4_000_000
-HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+_PROCESSOR = torch.cpu.get_capabilities()
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and _PROCESSOR["architecture"] == "x86_64"
+# With fewer multiplications than this, or on Intel's processors, oneDNN measures no faster.
+_min_multiplications = 50_000_000 if "AMD" in _PROCESSOR["cpu_name"] else math.inf
 
 
 class Dense(nn.Linear):
@@ -34,17 +36,25 @@ def relu_layers(sizes: Sequence[int]) -> list[Dense]:
 
 def dense(rows: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
     if not torch.compiler.is_compiling() and _suits_onednn(rows, weight):
-        if not torch._C._are_functorch_transforms_active():
-            return _OneDNNDense.apply(rows, weight, bias, relu)
-        if _is_stacked_by_innermost_vmap(weight):
-            return _EachInTurn.apply(rows, weight, bias, relu)
+        return _OneDNNDense.apply(rows, weight, bias, relu)
     output = nn.functional.linear(rows, weight, bias)
     return output.relu_() if relu else output
 
 
+@contextmanager
+def onednn_from(multiplications: float) -> Iterator[None]:
+    """On any x86 processor. The two routes round differently, and a stored result may depend on that."""
+    global _min_multiplications
+    usual, _min_multiplications = _min_multiplications, multiplications
+    try:
+        yield
+    finally:
+        _min_multiplications = usual
+
+
 def _suits_onednn(rows: Tensor, weight: Tensor) -> bool:
     return (
-        rows.numel() * weight.shape[0] >= MIN_MULTIPLICATIONS
+        rows.numel() * weight.shape[0] >= _min_multiplications
         and HAS_ONEDNN
         and bool(torch.backends.mkldnn.enabled)
         and rows.is_cpu
@@ -53,39 +63,28 @@ def _suits_onednn(rows: Tensor, weight: Tensor) -> bool:
     )
 
 
-def _is_stacked_by_innermost_vmap(weight: Tensor) -> bool:
-    functorch = torch._C._functorch
-    return (
-        functorch.is_batchedtensor(weight) and functorch.maybe_get_level(weight) == functorch.current_level()
-    )
+@torch.library.custom_op("offpath::onednn_dense", mutates_args=())
+def _onednn_dense(rows: Tensor, weight: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
+    """One operator, since a trace cannot hold a tensor in oneDNN's layout."""
+    output = nn.functional.linear(rows.to_mkldnn(), weight.contiguous(), bias).to_dense()
+    return output.relu_() if relu else output
 
 
-class _EachInTurn(torch.autograd.Function):
-    """A rule for `torch.vmap` alone, whose batched product would go to MKL."""
-
-    @staticmethod
-    def forward(*inputs: Any) -> Tensor:
-        raise AssertionError("the weights are stacked, so the rule below applies")
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        pass
-
-    @staticmethod
-    def vmap(info: Any, in_dims: Any, *inputs: Any) -> tuple[Tensor, int]:
-        columns = [
-            [each] * info.batch_size if dim is None else each.unbind(dim)
-            for each, dim in zip(inputs, in_dims, strict=True)
-        ]
-        return torch.stack([dense(*own) for own in zip(*columns, strict=True)]), 0
+@_onednn_dense.register_fake
+def _(rows: Tensor, weight: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
+    return rows.new_empty(*rows.shape[:-1], weight.shape[0])
 
 
 class _OneDNNDense(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
-        output = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "relu" if relu else "none", [], "")
+    def forward(*inputs: Any) -> Tensor:
+        return _onednn_dense(*inputs)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        rows, weight, _, relu = inputs
         ctx.save_for_backward(rows, weight, output if relu else None)
-        return output
+        ctx.save_for_forward(rows, weight, output if relu else None)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
@@ -100,3 +99,19 @@ class _OneDNNDense(torch.autograd.Function):
             flat.sum(0) if of_bias else None,
             None,
         )
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Tensor:
+        (of_rows, of_weight, of_bias, _), (rows, weight, output) = tangents, ctx.saved_tensors
+        tangent = dense(of_rows, weight) + dense(rows, of_weight, of_bias)
+        return tangent if output is None else tangent * (output > 0)
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, *inputs: Any) -> tuple[Tensor, int]:
+        """Each in turn, since a batched product would go to MKL."""
+        columns = [
+            [each] * info.batch_size if dim is None else each.unbind(dim)
+            for each, dim in zip(inputs, in_dims, strict=True)
+        ]
+        outputs = [dense(*own) for own in zip(*columns, strict=True)]
+        return torch.stack(outputs) if len(outputs) > 1 else outputs[0][None], 0
