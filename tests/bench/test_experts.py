@@ -34,7 +34,8 @@ TINY = Recipe(
 def test_a_bundled_expert_scores_what_its_record_says_on_new_episodes(name, least):
     task, files = find_task(name), find_expert(name)
     mean = greedy_returns(task, load_expert(task, files), 10, seed=12345).mean().item()
-    assert files.folder == BUNDLED and mean >= least
+    assert files.folder == BUNDLED
+    assert mean >= least
     assert mean == pytest.approx(files.record()["measured"]["return_mean"], rel=0.1)
 
 
@@ -45,7 +46,8 @@ def test_a_trained_expert_learns_opens_the_regimes_and_is_checked():
     returns = record["selection"]["best_return_by_seed"]
     assert returns[record["selection"]["seed"]] == max(returns.values())
     # Always aiming at the middle gives -0.6.
-    assert find_references(task.name).random < -2 and find_references(task.name).expert > -0.3
+    assert find_references(task.name).random < -2
+    assert find_references(task.name).expert > -0.3
     assert planned(grid("bc", AIM, "imitation"))[0].cell.dataset.expert_sha256 == record["weights_sha256"]
     files.weights_path.write_bytes(files.weights_path.read_bytes() + b" ")
     with pytest.raises(UserError, match="checksum"):
@@ -66,6 +68,7 @@ def test_a_resumed_training_equals_an_undisturbed_one(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         train(interrupt)
     resumed = train(lines.append)
-    assert lines[0] == "seed 0: resuming after stage 1 of 3" and len(lines) == 3
+    assert lines[0] == "seed 0: resuming after stage 1 of 3"
+    assert len(lines) == 3
     assert resumed[0] == whole[0]
     torch.testing.assert_close(resumed[1], whole[1], atol=0, rtol=0)

@@ -34,10 +34,8 @@ def test_a_restored_state_reproduces_the_stored_step(task, regime):
         restore(env, step["simulator_state"].numpy())
         observation, reward, terminated, _, _ = env.step(step["action"].numpy()[()])
         np.testing.assert_allclose(observation, step["next", "observation"], rtol=1e-5, atol=1e-5)
-        assert (reward, terminated) == (
-            pytest.approx(step["next", "reward"].item(), abs=1e-5),
-            step["next", "terminated"],
-        )
+        assert reward == pytest.approx(step["next", "reward"].item(), abs=1e-5)
+        assert terminated == step["next", "terminated"]
 
 
 def test_the_experts_true_value_is_the_discounted_return_of_its_own_data():
@@ -65,9 +63,11 @@ def test_a_critic_that_has_converged_agrees_with_the_true_value(tmp_path):
     options = {"hidden": [64, 64], "gamma": 0.5, "target_rate": 0.2, "learning_rate": 0.005}
     settings = {"updates": 500, "dataset_steps": 2000, "value_pairs": 50, "value_steps": 15, "evaluations": 1}
     result = trained(tmp_path, grid("bcq", "Pendulum-v1", "random", options, **settings)).result()
-    assert result.true_value < -5 and result.value_estimate == pytest.approx(result.true_value, rel=0.05)
+    assert result.true_value < -5
+    assert result.value_estimate == pytest.approx(result.true_value, rel=0.05)
 
 
 def test_a_simulator_that_cannot_be_restored_gets_no_true_value(tmp_path):
     result = trained(tmp_path, grid("ddpg", AIM, "random")).result()
-    assert result.status == "ok" and result.true_value is None
+    assert result.status == "ok"
+    assert result.true_value is None
