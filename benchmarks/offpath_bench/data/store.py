@@ -2,16 +2,13 @@
 
 from collections.abc import Iterable
 from contextlib import closing
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import h5py
 import minari
-import numpy as np
 import torch
-from h5py import h5d, h5p, h5s, h5t
+from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 from tensordict import TensorDict, TensorDictBase
 from torchrl.data import Categorical, Composite, TensorSpec
@@ -27,21 +24,9 @@ from offpath_bench.tasks.steps import as_steps
 
 
 def write_episodes(folder: Path, task: Task, episodes: Iterable[TensorDictBase]) -> None:
-    """The bytes that Minari's writer gives, in half its time.
-
-    Minari's helpers are no option either: they take their folder from an environment variable.
-    """
-    spaces, lengths = _spaces(task), list[int]()
-    storage = MinariStorage.new(folder / "data", **spaces)
-    with h5py.File(_data_file(folder), "a", track_order=True) as file:
-        for number, episode in enumerate(episodes):
-            group = file.create_group(f"episode_{number}")
-            group.attrs.update(id=number, total_steps=len(episode))
-            _write_arrays(group, _as_arrays(episode, spaces["observation_space"]))
-            lengths.append(len(episode))
-    storage.update_metadata(
-        {"total_steps": sum(lengths), "total_episodes": len(lengths), "dataset_size": storage.get_size()}
-    )
+    """Minari's storage is used directly, since its helpers take their folder from an environment variable."""
+    storage = MinariStorage.new(folder / "data", **_spaces(task))
+    storage.update_episodes(_as_buffer(episode, storage.observation_space) for episode in episodes)
 
 
 def write_record(folder: Path, name: str, record: dict[str, Any]) -> None:
@@ -113,7 +98,7 @@ def _spaces(task: Task) -> dict[str, Any]:
         }
 
 
-def _as_arrays(episode: TensorDictBase, space: gym.Space[Any]) -> dict[str, Any]:
+def _as_buffer(episode: TensorDictBase, space: gym.Space[Any]) -> EpisodeBuffer:
     def observed(key: str) -> Any:
         return torch.cat([episode[key], episode["next", key][-1:]]).numpy()
 
@@ -121,31 +106,11 @@ def _as_arrays(episode: TensorDictBase, space: gym.Space[Any]) -> dict[str, Any]
         return episode["next", key].squeeze(-1).numpy()
 
     keys = list(space) if isinstance(space, gym.spaces.Dict) else None
-    return {
-        "observations": {key: observed(key) for key in keys} if keys else observed("observation"),
-        "actions": episode["action"].numpy(),
-        "rewards": outcome("reward"),
-        "terminations": outcome("terminated"),
-        "truncations": outcome("truncated"),
-        **({"infos": {STATE_KEY: observed(STATE_KEY)}} if STATE_KEY in episode else {}),
-    }
-
-
-def _write_arrays(group: h5py.Group, arrays: dict[str, Any]) -> None:
-    for name, values in arrays.items():
-        if isinstance(values, dict):
-            _write_arrays(group.create_group(name), values)
-        else:
-            stored = h5d.create(group.id, name.encode(), *_layout(values.shape, values.dtype))
-            stored.write(h5s.ALL, h5s.ALL, np.ascontiguousarray(values))
-            # Closing writes the chunks, so its moment decides where they lie in the file.
-            stored.close()
-
-
-@cache
-def _layout(shape: tuple[int, ...], dtype: np.dtype) -> tuple[h5t.TypeID, h5s.SpaceID, h5p.PropDCID]:
-    """What h5py's `create_dataset` works out anew for each chunked array that can grow."""
-    settings = h5p.create(h5p.DATASET_CREATE)
-    settings.set_chunk(h5py.filters.guess_chunk(shape, None, dtype.itemsize))
-    settings.set_obj_track_times(False)
-    return h5t.py_create(dtype, logical=True), h5s.create_simple(shape, (h5s.UNLIMITED, *shape[1:])), settings
+    return EpisodeBuffer(
+        observations={key: observed(key) for key in keys} if keys else observed("observation"),
+        actions=episode["action"].numpy(),
+        rewards=outcome("reward"),
+        terminations=outcome("terminated"),
+        truncations=outcome("truncated"),
+        infos={STATE_KEY: observed(STATE_KEY)} if STATE_KEY in episode else None,
+    )
