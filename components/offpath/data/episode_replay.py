@@ -1,18 +1,21 @@
 """The PCL paper's replay: whole episodes, drawn by their return and evicted at random."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import torch
 from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
-from torchrl.data import ListStorage, ReplayBuffer, RoundRobinWriter, Storage
+from torch.nn.functional import pad
+from torchrl.data import ReplayBuffer, RoundRobinWriter, Storage
 from torchrl.data.replay_buffers import Sampler
 
 from offpath._settings import COUNT, FRACTION, NON_NEGATIVE, WHOLE, checked
 from offpath.data.boundaries import find_links, repeated_endings
 from offpath.data.entries import column, end_flags, under_next
+from offpath.data.episode_storage import EpisodeStorage, FlatEpisodes
 from offpath.data.masks import read_masks
 
 
@@ -45,18 +48,10 @@ class ReturnSampler(Sampler):
         size = len(storage)
         if size == 0:
             raise RuntimeError("cannot sample from an empty storage")
-        unread = {index for index in self._rewritten if index < size} | set(range(len(self._returns), size))
-        self._returns = torch.cat([self._returns[:size], torch.zeros(max(0, size - len(self._returns)))])
-        if unread:
-            indices = list(unread)
-            returns = torch.stack([self._episode_return(storage.get(index)) for index in indices]).cpu()
-            if not returns.isfinite().all():
-                raise ValueError(
-                    f"stored episode {indices[returns.isfinite().int().argmin()]} has no finite return"
-                )
-            self._returns[indices] = returns
-        self._rewritten.clear()
-        returns = self._returns.where(torch.arange(size) >= self.pinned, self._returns.max())
+        self._read_returns(storage)
+        returns = self._returns
+        if self.pinned:
+            returns = returns.where(torch.arange(size) >= self.pinned, returns.max())
         # softmax subtracts the largest return, so exp cannot overflow.
         weighted = torch.softmax(self.alpha * returns, dim=0)
         return self.uniform_share / size + (1 - self.uniform_share) * weighted
@@ -68,12 +63,31 @@ class ReturnSampler(Sampler):
     def mark_update(self, index: int | Tensor, *, storage: Storage | None = None) -> None:
         self._rewritten.update(torch.as_tensor(index).flatten().tolist())
 
-    def _episode_return(self, episode: TensorDictBase) -> Tensor:
-        if episode.ndim != 1:
-            raise ValueError(f"each stored item must be one episode of shape [T], got {tuple(episode.shape)}")
-        reward = column(episode, under_next(self.reward_key)).double()
-        real, _ = read_masks(episode, "auto")
-        return (reward if real is None else reward.where(real, 0)).sum()
+    def _read_returns(self, storage: Storage) -> None:
+        """Bring the returns up to date with what was written since the last call."""
+        size, known = len(storage), len(self._returns)
+        unread = [*(index for index in self._rewritten if index < min(size, known)), *range(known, size)]
+        returns = self._returns if size == known else pad(self._returns, (0, size - known))
+        if unread:
+            index = torch.tensor(unread)
+            if isinstance(storage, EpisodeStorage):
+                episodes = storage.get(index)
+                rewards = self._rewards(episodes.steps).cpu()
+                found = torch.segment_reduce(rewards, "sum", lengths=episodes.lengths)
+            else:
+                found = torch.stack([self._rewards(storage.get(each)).sum() for each in unread]).cpu()
+            if not found.isfinite().all():
+                raise ValueError(f"stored episode {index[~found.isfinite()][0]} has no finite return")
+            returns[index] = found
+        self._returns = returns
+        self._rewritten.clear()
+
+    def _rewards(self, steps: TensorDictBase) -> Tensor:
+        if steps.ndim != 1:
+            raise ValueError(f"each stored item must be one episode of shape [T], got {tuple(steps.shape)}")
+        reward = column(steps, under_next(self.reward_key)).double()
+        real, _ = read_masks(steps, "auto")
+        return reward if real is None else reward.where(real, 0)
 
     def _empty(self) -> None:
         self._returns = torch.zeros(0, dtype=torch.float64)
@@ -156,10 +170,10 @@ class EpisodeReplayBuffer(ReplayBuffer):
         **kwargs: Any,
     ) -> None:
         super().__init__(
-            storage=ListStorage(checked("capacity", capacity, COUNT)),
+            storage=EpisodeStorage(checked("capacity", capacity, COUNT)),
             sampler=ReturnSampler(alpha, uniform_share=uniform_share, reward_key=reward_key),
             writer=RandomEvictionWriter(),
-            collate_fn=torch.cat,
+            collate_fn=attrgetter("steps"),
             **kwargs,
         )
         self.done_key = done_key
@@ -179,7 +193,14 @@ class EpisodeReplayBuffer(ReplayBuffer):
                 "an episode is cut off before its `done`, so its return is unknown. Collect whole "
                 "episodes, as with Collector(trajs_per_batch=...) or rollout(break_when_all_done=True)."
             )
-        ends = last[real].nonzero().squeeze(-1) + 1
-        episodes = data[real].split(ends.diff(prepend=ends.new_zeros(1)).tolist())
-        # Copies, since a view would keep its whole batch alive.
-        return super().extend([episode.clone() for episode in episodes], update_priority=update_priority)
+        steps = data if data.ndim == 1 and real.all() else data[real]
+        return super().extend(steps.copy(), update_priority=update_priority)
+
+    def _extend(self, data: TensorDictBase, **kwargs: Any) -> Tensor:
+        """TorchRL calls this after the transforms, which so see steps."""
+        ends = column(data, under_next(self.done_key)).nonzero().squeeze(-1).cpu() + 1
+        episodes = FlatEpisodes(data, ends.diff(prepend=ends.new_zeros(1)))
+        if isinstance(self.storage, EpisodeStorage):
+            return super()._extend(episodes, **kwargs)
+        # A pickle of version 0.1 brings TorchRL's list storage, which does not copy.
+        return super()._extend([episode.clone() for episode in episodes], **kwargs)

@@ -1,9 +1,11 @@
+import pickle
+
 import pytest
 import torch
 from tensordict import TensorDict
 from torch.testing import assert_close
 from torchrl.collectors import Collector
-from torchrl.data import LazyTensorStorage, TensorDictReplayBuffer
+from torchrl.data import LazyTensorStorage, ListStorage, TensorDictReplayBuffer
 
 from offpath import EpisodeReplayBuffer
 from offpath.data import RandomEvictionWriter, ReturnSampler
@@ -119,3 +121,66 @@ def test_demonstrations_are_never_evicted_and_share_the_top_priority():
     )
     with pytest.raises(ValueError, match="room for 3"):
         buffer.extend(labelled([0.0] * 4))
+
+
+def ragged(lengths, first=0):
+    """Episodes laid end to end, whose steps are numbered from `first`."""
+    done = torch.cat([torch.arange(length) == length - 1 for length in lengths])[:, None]
+    label = torch.arange(first, first + len(done))
+    return TensorDict(
+        label=label, next={"reward": torch.ones(len(done), 1), "done": done}, batch_size=len(done)
+    )
+
+
+def contents(buffer):
+    return [episode["label"].tolist() for episode in buffer.storage[:]]
+
+
+def test_ragged_episodes_and_their_returns_survive_many_evictions():
+    buffer, expected = EpisodeReplayBuffer(7), {}
+    for first in range(0, 3000, 100):
+        lengths = torch.randint(1, 9, (3,)).tolist()
+        steps = ragged(lengths, first)
+        for slot, episode in zip(buffer.extend(steps).tolist(), steps["label"].split(lengths), strict=True):
+            expected[slot] = episode.tolist()
+        assert contents(buffer) == [expected[slot] for slot in sorted(expected)]
+        assert_close(probabilities(buffer), formula([len(each) for each in contents(buffer)], 0.5))
+
+
+def test_evicted_steps_give_their_room_back():
+    buffer = EpisodeReplayBuffer(4)
+    for _ in range(50):
+        buffer.extend(ragged([10, 10]))
+    assert len(buffer.storage._rows) <= 1.5 * (40 + 20)
+
+
+def test_the_buffer_shares_no_memory_with_its_input_or_its_samples():
+    buffer, steps = EpisodeReplayBuffer(4), ragged([2, 1], first=1)
+    buffer.extend(steps)
+    for each in (steps, buffer[0], buffer.sample(4)):
+        each.zero_()
+    assert contents(buffer) == [[1, 2], [3]]
+
+
+def test_a_dumped_buffer_loads_and_grows(tmp_path):
+    first, second = EpisodeReplayBuffer(4), EpisodeReplayBuffer(4)
+    first.extend(ragged([2, 1]))
+    first.dumps(tmp_path)
+    second.loads(tmp_path)
+    second.extend(ragged([1], first=9))
+    assert contents(second) == [[0, 1], [2], [9]]
+
+
+@pytest.mark.parametrize("route", ["state_dict", "pickle"])
+def test_the_list_storage_of_the_first_release_still_loads(route):
+    old, buffer = EpisodeReplayBuffer(4), EpisodeReplayBuffer(4)
+    old.set_storage(ListStorage(4), collate_fn=torch.cat)
+    old.writer.register_storage(old.storage)
+    old.extend(ragged([2, 1]))
+    if route == "pickle":
+        buffer = pickle.loads(pickle.dumps(old))
+    else:
+        buffer.load_state_dict(old.state_dict())
+    buffer.extend(ragged([3], first=7))
+    assert contents(buffer) == [[0, 1], [2], [7, 8, 9]]
+    assert_close(probabilities(buffer), formula([2, 1, 3], 0.5))
