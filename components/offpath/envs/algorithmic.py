@@ -4,17 +4,18 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import torch
-from tensordict import TensorDict, TensorDictBase
+from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.data import Categorical, Composite
 
 from offpath._settings import checked
-from offpath.envs.base import TensorEnv
+from offpath.envs.base import State, TensorEnv
 from offpath.envs.curriculum import MAX_LEVEL, Curriculum
 
 EXTRA_LENGTH = 2
 MAX_LENGTH = MAX_LEVEL + EXTRA_LENGTH
 LEFT, RIGHT, UP, DOWN = range(4)
+NO_SYMBOL = -1
 
 
 class AlgorithmicEnv(TensorEnv):
@@ -30,6 +31,8 @@ class AlgorithmicEnv(TensorEnv):
     rows: ClassVar[int] = 1
     first_level: ClassVar[int] = 2
     promotion_window: ClassVar[int] = 10
+    # For each action: the head's moves to the right and down, and the symbol that it writes.
+    _effects: Tensor
 
     def __init__(
         self,
@@ -52,6 +55,7 @@ class AlgorithmicEnv(TensorEnv):
             shape=self.batch_size,
         )
         self.action_spec = Categorical(self.num_actions, self.batch_size)
+        self.register_buffer("_effects", self._decode_actions(), persistent=False)
         self._generator = torch.Generator(self.device)
         self._set_seed(int(torch.randint(2**62, ())))
         self._episodes = self._draw_episodes()
@@ -69,10 +73,7 @@ class AlgorithmicEnv(TensorEnv):
 
         It writes a symbol only once the head has seen all that decides it, so a learner can imitate it.
         """
-        state = self._episodes
-        move, writes = self._script(state["clock"], state["length"])
-        action = self.action_index(move, writes.long(), self._wanted() * writes)
-        return tensordict.set("action", action.reshape(self.batch_size))
+        return tensordict.set("action", self._solution(self._episodes).reshape(self.batch_size))
 
     def _input(self, symbols: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
         """The input and its length, from uniformly random ones."""
@@ -89,74 +90,72 @@ class AlgorithmicEnv(TensorEnv):
     def _time_limit(self, length: Tensor, target_length: Tensor) -> Tensor:
         return length + target_length + 4
 
-    def _reset(self, tensordict: TensorDictBase | None = None, **kwargs: Any) -> TensorDictBase:
-        state, chosen = self._episodes, self._chosen(tensordict, "_reset")
-        if self.rising:
-            self.curriculum.record(chosen & state["done"], state["solved"], state["round"])
-            self.curriculum.abandon_round(when=chosen.all())
-        self._episodes = self._draw_episodes().where(chosen, state)
-        return self._observe()
-
-    def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
-        state = self._episodes
-        # A finished env waits for its reset.
-        active = self._chosen(tensordict, "_step") & ~state["done"]
-        action = tensordict.get("action").reshape(-1)
+    def _decode_actions(self) -> Tensor:
+        action = torch.arange(self.num_actions, device=self.device)
         move, writes, symbol = action % self.moves, action // self.moves % 2 == 1, action // (2 * self.moves)
-        right = writes & (symbol == self._wanted())
-        wrong = writes & ~right
-        written, clock = state["written"] + right, state["clock"] + 1
-        late, complete = clock > state["time_limit"], written == state["target_length"]
-        changes = {
-            "written": written,
-            "clock": clock,
-            "column": state["column"] + (move == RIGHT).long() - (move == LEFT).long(),
-            "row": state["row"] + (move == DOWN).long() - (move == UP).long(),
-            "previous_action": action,
-            "done": wrong | late | complete,
-            "solved": complete & ~late,
-        }
-        state.update({name: torch.where(active, value, state[name]) for name, value in changes.items()})
-        reward = torch.where(active, torch.where(late, -1.0, right.float() - 0.5 * wrong), 0.0)
-        return self._observe().set("reward", reward.reshape(*self.batch_size, 1))
+        across = (move == RIGHT).long() - (move == LEFT).long()
+        down = (move == DOWN).long() - (move == UP).long()
+        return torch.stack([across, down, symbol.where(writes, NO_SYMBOL)], dim=-1)
 
     def _set_seed(self, seed: int | None) -> None:
         if seed is not None:
             self._generator.manual_seed(seed)
 
-    def _wanted(self) -> Tensor:
-        target, written = self._episodes["target"], self._episodes["written"]
-        return target.gather(1, written.clamp(max=target.shape[1] - 1)[:, None]).squeeze(1)
-
-    def _draw_episodes(self) -> TensorDictBase:
+    def _draw_episodes(self) -> State:
         count, draw = self.batch_size.numel(), {"generator": self._generator, "device": self.device}
         length = self.curriculum.level + torch.randint(EXTRA_LENGTH + 1, (count,), **draw)
         symbols = torch.randint(self.base, (count, self.rows, MAX_LENGTH), **draw)
         symbols, length = self._input(symbols, length)
         target, target_length = self._target(symbols, length)
         zero = torch.zeros_like(length)
-        return TensorDict(
-            symbols=symbols,
-            length=length,
-            target=target,
-            target_length=target_length,
-            time_limit=self._time_limit(length, target_length),
-            round=zero + self.curriculum.round,
-            previous_action=zero + self.num_actions,
+        return {
+            "symbols": symbols,
+            "length": length,
+            "target": target,
+            "target_length": target_length,
+            "time_limit": self._time_limit(length, target_length),
+            "round": zero + self.curriculum.round,
+            "previous_action": zero + self.num_actions,
             **dict.fromkeys(("row", "column", "written", "clock"), zero),
             **dict.fromkeys(("done", "solved"), zero.bool()),
-            batch_size=count,
-        )
+        }
 
-    def _observe(self) -> TensorDictBase:
-        state = self._episodes
-        row, column = state["row"], state["column"]
-        on_input = (row >= 0) & (row < self.rows) & (column >= 0) & (column < state["length"])
-        cell = torch.where(on_input, row * MAX_LENGTH + column, 0)
-        symbol = state["symbols"].flatten(1).gather(1, cell[:, None]).squeeze(1)
-        # Running out of time is part of the task and has a penalty, so it is termination too.
-        return self._output(
-            terminated=state["done"],
-            observation=torch.where(on_input, symbol, self.base),
-            previous_action=state["previous_action"],
-        )
+    def _advance(self, state: State, action: Tensor) -> tuple[State, Tensor]:
+        across, down, symbol = self._effects.index_select(0, action.long()).unbind(-1)
+        right = symbol == _wanted(state)
+        wrong = (symbol != NO_SYMBOL) & ~right
+        written, clock = state["written"] + right, state["clock"] + 1
+        late, complete = clock > state["time_limit"], written == state["target_length"]
+        changes = {
+            "written": written,
+            "clock": clock,
+            "column": state["column"] + across,
+            "row": state["row"] + down,
+            "previous_action": action.long(),
+            "done": wrong | late | complete,
+            "solved": complete & ~late,
+        }
+        return changes, right.float().masked_fill(wrong, -0.5).masked_fill(late, -1.0)
+
+    def _observe(self, state: State) -> dict[str, Tensor]:
+        row, column = state["row"].clamp(0, self.rows - 1), state["column"].clamp(0, MAX_LENGTH - 1)
+        off_input = (row != state["row"]) | (column != state["column"]) | (column >= state["length"])
+        symbol = state["symbols"].flatten(1).gather(1, column.add(row, alpha=MAX_LENGTH).unsqueeze(1))
+        return {
+            "observation": symbol.squeeze(1).masked_fill(off_input, self.base),
+            "previous_action": state["previous_action"],
+        }
+
+    def _solution(self, state: State) -> Tensor:
+        move, writes = self._script(state["clock"], state["length"])
+        return self.action_index(move, writes.long(), _wanted(state) * writes)
+
+    def _leave(self, state: State, chosen: Tensor) -> None:
+        if self.rising:
+            self.curriculum.record(chosen & state["done"], state["solved"], state["round"])
+            self.curriculum.abandon_round(when=chosen.all())
+
+
+def _wanted(state: State) -> Tensor:
+    target = state["target"]
+    return target.gather(1, state["written"].clamp(max=target.shape[1] - 1).unsqueeze(1)).squeeze(1)

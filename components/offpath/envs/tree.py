@@ -1,7 +1,6 @@
 """The PCL paper's planning task."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from tensordict import TensorDictBase
@@ -9,7 +8,7 @@ from torch import Tensor
 from torchrl.data import Categorical, Composite
 
 from offpath._settings import checked
-from offpath.envs.base import TensorEnv
+from offpath.envs.base import State, TensorEnv
 
 MAX_DEPTH = 24
 
@@ -53,28 +52,29 @@ class SyntheticTree(TensorEnv):
             observation=Categorical(len(rewards), self.batch_size), shape=self.batch_size
         )
         self.action_spec = Categorical(2, self.batch_size)
-        self._nodes = torch.zeros(self.batch_size.numel(), dtype=torch.long, device=self.device)
+        self._episodes = self._draw_episodes()
 
     def solve(self, tensordict: TensorDictBase) -> TensorDictBase:
         """The best policy."""
-        node = tensordict["observation"].clamp(max=len(self.best_actions) - 1)
-        return tensordict.set("action", self.best_actions[node].long())
-
-    def _reset(self, tensordict: TensorDictBase | None = None, **kwargs: Any) -> TensorDictBase:
-        self._nodes = torch.where(self._chosen(tensordict, "_reset"), 0, self._nodes)
-        return self._output(self._at_leaf(), observation=self._nodes)
-
-    def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
-        active = self._chosen(tensordict, "_step") & ~self._at_leaf()
-        self._nodes = torch.where(active, 2 * self._nodes + 1 + tensordict["action"].reshape(-1), self._nodes)
-        reward = torch.where(active, self.rewards[self._nodes], 0).reshape(*self.batch_size, 1)
-        return self._output(self._at_leaf(), observation=self._nodes).set("reward", reward)
+        return tensordict.set("action", self._solution({"node": tensordict["observation"]}))
 
     def _set_seed(self, seed: int | None) -> None:
         pass
 
-    def _at_leaf(self) -> Tensor:
-        return self._nodes >= len(self.best_actions)
+    def _draw_episodes(self) -> State:
+        root = torch.zeros(self.batch_size.numel(), dtype=torch.long, device=self.device)
+        return {"node": root, "done": root.bool()}
+
+    def _advance(self, state: State, action: Tensor) -> tuple[State, Tensor]:
+        # A leaf has no edge to look up.
+        node = (2 * state["node"] + 1 + action).clamp(max=len(self.rewards) - 1)
+        return {"node": node, "done": node >= len(self.best_actions)}, self.rewards[node]
+
+    def _observe(self, state: State) -> dict[str, Tensor]:
+        return {"observation": state["node"]}
+
+    def _solution(self, state: State) -> Tensor:
+        return self.best_actions[state["node"].clamp(max=len(self.best_actions) - 1)].long()
 
 
 def _draw_tree(depth: int, seed: int) -> tuple[Tensor, Tensor]:
