@@ -71,19 +71,20 @@ class PathBatch:
         return value, torch.where(self.linked, value.roll(-1, -1), after)
 
     def _value_after(self, network: TensorDictModuleBase, key: NestedKey, outputs: TensorDictBase) -> Tensor:
+        states, value = state_keys(network), per_step(outputs, key)
+        # A recurrent module reads back from the device anyway, so picking the few rows costs nothing.
+        picks = bool(states) and not torch.compiler.is_compiling()
+        if picks and not self.needs_next.any():
+            return torch.zeros_like(value)
         following = self.following.copy()
-        states = state_keys(network)
         for state in states:
             # The fresh state at the end of each run of steps; a stored one would be stale.
             following.set(state, outputs.get(under_next(state)))
         if "is_init" in network.in_keys:
             following.set("is_init", torch.zeros_like(self.linked).unsqueeze(-1))
         with set_recurrent_mode(False):
-            if not states or torch.compiler.is_compiling():
-                return per_step(network(following), key)
-            # A recurrent module reads back from the device anyway, so picking the few rows costs nothing.
-            value, ends = torch.zeros_like(per_step(outputs, key)), following[self.needs_next]
-            return value.masked_scatter(self.needs_next, per_step(network(ends), key)) if len(ends) else value
+            after = per_step(network(following[self.needs_next] if picks else following), key)
+        return torch.zeros_like(value).masked_scatter(self.needs_next, after) if picks else after
 
 
 @dataclass

@@ -1,62 +1,92 @@
 """An LSTM module whose time on ragged episodes is linear in their steps."""
 
+from collections.abc import Sequence
+
 import torch
 from tensordict import TensorDictBase
 from tensordict.nn import dispatch
 from torch import Tensor
 from torchrl.modules import LSTMModule
 
+from offpath.modules.unrolling import WIDE, plan, repeats, sequences
+
+# h and c, each as [sequences, layers, units].
+Memory = Sequence[Tensor]
+
 
 class RaggedLSTMModule(LSTMModule):
-    """A one-way `LSTMModule` that runs sequences on a CPU as stretches of equal width, without padding.
+    """A one-way `LSTMModule` that on a CPU computes no padding, and only once what sequences have in common.
 
     TorchRL pads and packs them, and torch's backward pass then fills the whole batch at every time step.
+    Episodes of symbols often begin alike, and a replay draws the same ones many times.
     """
 
     @dispatch
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        input = tensordict[self.in_keys[0]]
-        if not (self.recurrent_mode and tensordict.ndim and input.is_cpu) or torch.compiler.is_compiling():
+        input, shape = tensordict[self.in_keys[0]], tensordict.shape
+        stored = [each for key in self.in_keys[1:3] if (each := tensordict.get(key, None)) is not None]
+        traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+        if traced or not (shape and shape.numel() and input.is_cpu) or len(stored) == 1:
             return super().forward(tensordict)
-        shape = tensordict.shape
-        starts, lengths = _sequences(tensordict["is_init"].reshape(shape))
-        stretches = _stretches(starts, lengths)
-        order = torch.cat([stretch.flatten() for stretch in stretches])
-        parts = input.flatten(0, -2)[order].split([stretch.numel() for stretch in stretches])
-        stored = [tensordict.get(key, None) for key in self.in_keys[1:3]]
-        zeros = input.new_zeros(len(starts), self.lstm.num_layers, self.lstm.hidden_size)
-        state = [(zeros if each is None else each.flatten(0, -3)[starts]).transpose(0, 1) for each in stored]
-
-        outputs, finals = [], []
-        widths = [stretch.shape[1] for stretch in stretches]
-        for part, width, narrower in zip(parts, widths, [*widths[1:], 0], strict=True):
-            output, state = self.lstm(part.unflatten(0, (-1, width)).transpose(0, 1), state)
-            outputs.append(output.transpose(0, 1).flatten(0, 1))
-            finals.append([each[:, narrower:].transpose(0, 1) for each in state])
-            state = [each[:, :narrower] for each in state]
-
-        tensordict.set(self.out_keys[0], _placed(torch.cat(outputs), order, shape))
-        for key, final in zip(self.out_keys[1:], zip(*reversed(finals), strict=True), strict=True):
-            tensordict.set(key, _placed(torch.cat(final), starts + lengths - 1, shape))
+        run = self._unroll if self.recurrent_mode else self._step
+        is_init = tensordict["is_init"].reshape(shape)
+        outputs = run(input.flatten(0, -2), [each.flatten(0, -3) for each in stored], is_init)
+        for key, output in zip(self.out_keys, outputs, strict=True):
+            tensordict.set(key, output.unflatten(0, shape))
         return tensordict
 
+    def _step(self, input: Tensor, stored: Memory, is_init: Tensor) -> list[Tensor]:
+        memory = stored or self._zeros(input, len(input))
+        if stored and is_init.any():
+            memory = [each.masked_fill(is_init.reshape(-1, 1, 1), 0) for each in stored]
+        alone = self._needs_own_rows(input, *memory) or len(input) < WIDE
+        if alone or not (found := repeats(input, *(each.flatten(1) for each in memory))):
+            output, memory = self._advance(input, 1, memory)
+            return [output, *memory]
+        chosen, kinds = found
+        output, memory = self._advance(input.index_select(0, chosen), 1, _taken(memory, chosen))
+        return _taken([output, *memory], kinds)
 
-def _sequences(is_init: Tensor) -> tuple[Tensor, Tensor]:
-    """The first row and the length of each, the longest first."""
-    first = is_init.bool() | (torch.arange(is_init.shape[-1]) == 0)
-    starts = first.flatten().nonzero().squeeze(-1)
-    lengths, order = starts.diff(append=torch.tensor([first.numel()])).sort(descending=True, stable=True)
-    return starts[order], lengths
+    def _unroll(self, input: Tensor, stored: Memory, is_init: Tensor) -> list[Tensor]:
+        starts, lengths = sequences(is_init)
+        found = None if stored or self._needs_own_rows(input) or len(starts) < WIDE else repeats(input)
+        memory = _taken(stored, starts) or self._zeros(input, len(starts))
+        stretches, places = plan(starts, lengths, found[1] if found else None)
+        # Read at once, since each read costs the backward pass a whole batch of zeros.
+        rows = [stretch.rows for stretch in stretches]
+        parts = input.index_select(0, torch.cat(rows)).split([each.numel() for each in rows])
+
+        outputs, finals = [], []
+        for stretch, part in zip(stretches, parts, strict=True):
+            if stretch.parents is not None:
+                memory = _taken(memory, stretch.parents)
+            output, memory = self._advance(part, stretch.steps, memory)
+            outputs.append(output)
+            if stretch.ending is not None:
+                finals.append(_taken(memory, stretch.ending))
+        placed = [
+            zeros.index_copy_(0, starts + lengths - 1, torch.cat(final).to(zeros))
+            for zeros, final in zip(self._zeros(input, len(input)), zip(*finals, strict=True), strict=True)
+        ]
+        return [torch.cat(outputs).index_select(0, places), *placed]
+
+    def _needs_own_rows(self, *inputs: Tensor) -> bool:
+        """Equal rows are not interchangeable if each gets a gradient or a dropout mask of its own."""
+        return bool(self.lstm.dropout) or any(each.requires_grad for each in inputs)
+
+    def _advance(self, input: Tensor, steps: int, memory: Memory) -> tuple[Tensor, Memory]:
+        """`input` and the output have the rows of one step after those of another."""
+        if steps == 1 and self.lstm.num_layers == 1:
+            # oneDNN's sequence kernel would first copy the weights and allocate a workspace.
+            state = torch.lstm_cell(input, [each.squeeze(1) for each in memory], *self.lstm.all_weights[0])
+            return state[0], [each.unsqueeze(1) for each in state]
+        batch_first = input.unflatten(0, (steps, -1)).transpose(0, 1)
+        output, state = self.lstm(batch_first, [each.transpose(0, 1) for each in memory])
+        return output.transpose(0, 1).flatten(0, 1), [each.transpose(0, 1) for each in state]
+
+    def _zeros(self, like: Tensor, count: int) -> Memory:
+        return [like.new_zeros(count, self.lstm.num_layers, self.lstm.hidden_size) for _ in range(2)]
 
 
-def _stretches(starts: Tensor, lengths: Tensor) -> list[Tensor]:
-    """Rows as [steps, sequences], from each time at which some sequences end to the next."""
-    ends = lengths.unique().tolist()
-    return [
-        torch.arange(begin, end)[:, None] + starts[lengths >= end]
-        for begin, end in zip([0, *ends], ends, strict=False)
-    ]
-
-
-def _placed(values: Tensor, rows: Tensor, shape: torch.Size) -> Tensor:
-    return values.new_zeros(shape.numel(), *values.shape[1:]).index_copy_(0, rows, values).unflatten(0, shape)
+def _taken(tensors: Sequence[Tensor], index: Tensor) -> list[Tensor]:
+    return [each.index_select(0, index) for each in tensors]
