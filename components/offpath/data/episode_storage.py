@@ -55,6 +55,9 @@ class EpisodeStorage(Storage):
     """New steps are appended. Those of overwritten episodes are dropped when the room runs out."""
 
     _default_checkpointer = EpisodeCheckpointer
+    # Of each episode in `_rows`, on the CPU.
+    _starts: Tensor
+    _lengths: Tensor
 
     def __init__(self, max_size: int) -> None:
         super().__init__(max_size)

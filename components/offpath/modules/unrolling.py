@@ -45,6 +45,7 @@ def plan(starts: Tensor, lengths: Tensor, kinds: Tensor | None) -> tuple[list[St
     own = torch.arange(count)
     # Of each running sequence, or None while each has the column of its own number.
     columns = None if kinds is None else torch.zeros_like(starts)
+    parents: Tensor | None
     stretches, visited, places, placed = [], [], [], 0
     for begin, end in pairwise([0, *ends]):
         rows = starts + begin if end == begin + 1 else (torch.arange(begin, end)[:, None] + starts).flatten()
