@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 import torch
@@ -11,11 +10,14 @@ from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.envs import ExplorationType, set_exploration_type
 
+from offpath.envs.player import play_episodes
 from offpath_bench.support.seeding import stream_seed
 from offpath_bench.tasks.catalog import Task
-from offpath_bench.tasks.episodes import CPU, Act, Policy, as_act, play, run_to_the_end
+from offpath_bench.tasks.envs import make_env
+from offpath_bench.tasks.episodes import CPU, SCORING_LEVEL, Act, Policy, as_act, run_to_the_end
 from offpath_bench.tasks.simulators import is_batched, make_simulators
 from offpath_bench.tasks.states import STATE_KEY
+from offpath_bench.tasks.steps import episode_lengths, episode_starts
 
 # The most episodes at once. One on `mujoco.batch` is a row of numbers; a Gymnasium env can take megabytes.
 BATCHED_WAVE = 4000
@@ -60,8 +62,9 @@ def greedy_returns(
     """The returns of episodes without exploration: [episodes], or [episodes, n] for discounts of [n, 1]."""
     with greedy(seed):
         if task.from_pcl_paper:
-            stream = play(task, policy, seed, min(episodes, PCL_PAPER_WAVE))
-            return torch.stack([_return(episode, gamma) for episode in islice(stream, episodes)])
+            env = make_env(task, policy, min(episodes, PCL_PAPER_WAVE), seed, CPU, SCORING_LEVEL)
+            waves = [play_episodes(env, policy) for _ in range(0, episodes, PCL_PAPER_WAVE)]
+            return _discounted_sums(torch.cat(waves), gamma)[:episodes]
         seeds = [stream_seed(seed, episode) for episode in range(episodes)]
         return returns(task, as_act(policy), seeds, gamma=gamma).movedim(-1, 0)
 
@@ -93,6 +96,8 @@ def _shifted(act: Act, first: int) -> Act:
     return lambda observations, ids: act(observations, ids + first)
 
 
-def _return(episode: TensorDictBase, gamma: float | Tensor) -> Tensor:
-    rewards = episode["next", "reward"].double().flatten()
-    return (rewards * gamma ** torch.arange(len(rewards), dtype=torch.float64)).sum(-1)
+def _discounted_sums(steps: TensorDictBase, gamma: float | Tensor) -> Tensor:
+    lengths = episode_lengths(steps)
+    time = torch.arange(len(steps)) - episode_starts(steps).repeat_interleave(lengths)
+    discounted = steps["next", "reward"].double().flatten() * gamma ** time.double()
+    return torch.segment_reduce(discounted.movedim(-1, 0), "sum", lengths=lengths)

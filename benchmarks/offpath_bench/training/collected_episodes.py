@@ -7,14 +7,17 @@ from typing import Any
 
 import torch
 from tensordict import TensorDictBase
+from torchrl.envs import ExplorationType, set_exploration_type
 
 from offpath import EpisodeReplayBuffer
+from offpath.envs.player import play_episodes
 from offpath_bench.algorithms.agent import Agent
 from offpath_bench.algorithms.registry import Replay
 from offpath_bench.matrix.plan import Run
 from offpath_bench.regimes.catalog import REGIMES
 from offpath_bench.regimes.experts.network import planned_expert
 from offpath_bench.support.seeding import stream_seed
+from offpath_bench.tasks.collection import Episodes
 from offpath_bench.tasks.envs import pcl_paper_env
 from offpath_bench.tasks.episodes import play
 from offpath_bench.tasks.steps import episode_lengths, episode_sums
@@ -37,7 +40,9 @@ class CollectedEpisodes(OnlineSource):
         self.episodes = run.cell.options["batch_size"]
         super().__init__(run, agent, device, self.STEPS_PER_CHUNK, envs=self.episodes)
         self.round_length = self.updates_per_iteration = 1 if replay == "none" else 2
-        self.buffer, self.priorities, self._has_played = None, None, False
+        self.env.close()
+        self.fresh = Episodes(run.task, self.policy, self.episodes, device)
+        self.env, self.buffer, self.priorities = self.fresh.env, None, None
         if replay == "none":
             return
         pinned = self.pinned = REGIMES[run.cell.regime].demonstrations
@@ -79,6 +84,9 @@ class CollectedEpisodes(OnlineSource):
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
 
+    def close(self) -> None:
+        self.fresh.close()
+
     def _parts(self) -> dict[str, Any]:
         parts = {"priorities": self.priorities, "curriculum": getattr(self.env, "curriculum", None)}
         return {name: part for name, part in parts.items() if part is not None}
@@ -96,18 +104,9 @@ class CollectedEpisodes(OnlineSource):
 
     def _fresh_episodes(self) -> TensorDictBase:
         """Each env's first episode after a reset of all, so that every step is the current policy's."""
-        collector, chunks, ended = self.collector, [], torch.tensor(False)
         # With a seed of its own, an iteration needs nothing of the envs' past.
-        self.env.set_seed(stream_seed(self.env_seed, self.env_steps))
-        # Without an index, TorchRL gives a Gymnasium env that has just ended its earlier first observation.
-        collector.reset(index=slice(None) if self._has_played else None)
-        self._has_played = True
-        while not ended.all():
-            chunks.append(collector.next().select(*self.kept))
-            ended = chunks[-1]["next", "done"].any(1) | ended
-        rows: TensorDictBase = torch.cat(chunks, dim=1)
-        done = rows["next", "done"].squeeze(-1).int()
-        return rows[done.cumsum(1) == done]
+        with set_exploration_type(ExplorationType.RANDOM):
+            return self.fresh.play(stream_seed(self.env_seed, self.env_steps))
 
 
 def demonstrations(run: Run, count: int) -> Iterator[TensorDictBase]:
@@ -118,6 +117,6 @@ def demonstrations(run: Run, count: int) -> Iterator[TensorDictBase]:
             yield from islice(stream, count)
         return
     for number, level in enumerate(torch.linspace(*DEMONSTRATION_LEVELS, count).round().int().tolist()):
-        env = pcl_paper_env(task, level)
+        env = pcl_paper_env(task, level, batch_size=1)
         env.set_seed(stream_seed(seed, number))
-        yield env.rollout(task.time_limit, env.solve)
+        yield play_episodes(env, policy=None)
