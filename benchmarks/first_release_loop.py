@@ -1,4 +1,4 @@
-"""The benchmark's work as the first release did it. It imports that release from the folder that it is given."""
+"""The benchmark's work as the first release did it, imported from a checkout of that release."""
 
 import json
 import sys

@@ -4,16 +4,18 @@ import json
 import time
 
 import numpy as np
+import pytest
 import torch
-from offpath_bench.training.team import Team
 from tensordict import TensorDict
 
+from offpath_bench import Callback, fit
 from offpath_bench.algorithms.registry import ALGORITHMS
 from offpath_bench.matrix.file import Matrix
 from offpath_bench.matrix.plan import plan_runs
 from offpath_bench.matrix.results.collect import collect_runs, plan_table
 from offpath_bench.matrix.results.folder import write_results
 from offpath_bench.regimes.making import ensure_dataset
+from offpath_bench.runs.assembly import assemble
 from offpath_bench.runs.folder import Result, RunFolder
 from offpath_bench.runs.train import train
 
@@ -70,17 +72,41 @@ def prepared(one_grid, seed):
     return run
 
 
-def team_of(one_grid, seeds=(0,), device="cpu"):
-    return Team([prepared(one_grid, seed) for seed in seeds], torch.device(device))
+def members_of(one_grid, seeds=(0,), device="cpu"):
+    """The agents, sources and records of all the grid's runs."""
+    runs = planned(one_grid, seeds=seeds)
+    for recipe in {run.cell.dataset for run in runs} - {None}:
+        ensure_dataset(recipe, quiet, NEVER)
+    return assemble(runs, torch.device(device))
 
 
-def learner_of(one_grid, seed=0):
-    return team_of(one_grid, [seed]).learners[0]
+def member_of(one_grid, seed=0):
+    (member,) = members_of(one_grid, [seed])
+    return member
 
 
-def batches(learner):
+def fitted(members, updates=None, **settings):
+    agents, sources, seeds = zip(
+        *((each.agent, each.source, each.record.seed) for each in members), strict=True
+    )
+    return fit(
+        agents, sources, updates=updates or members[0].record.blueprint.updates, seed=seeds, **settings
+    )
+
+
+class EachUpdate(Callback):
+    """Keeps what a function of the training gives after each update."""
+
+    def __init__(self, look):
+        self.look, self.seen = look, []
+
+    def on_update(self, training):
+        self.seen.append(self.look(training))
+
+
+def batches(member):
     while True:
-        yield from map(learner.source.batch, learner.source.iteration())
+        yield from member.source.iteration()
 
 
 def weights_of(module):
@@ -133,3 +159,13 @@ def published(runs, out, whole=None):
     """`out` as `offpath run` leaves it, where `runs` are a part of the `whole` matrix."""
     write_results(collect_runs(runs, out, plan_table(whole or runs)), out)
     return out
+
+
+# Each algorithm whose runs can form a population, with each kind of action that it takes.
+STACKABLE = [
+    (name, task)
+    for name, algorithm in ALGORITHMS.items()
+    for kind, task in {"continuous": AIM, "discrete": "CartPole-v1"}.items()
+    if algorithm.offline and algorithm.varying is not None and kind in algorithm.paper
+]
+DEVICES = ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)]

@@ -1,7 +1,7 @@
 """The baselines' losses against slow loops written from their papers."""
 
 import math
-from itertools import product
+from itertools import pairwise, product
 
 import pytest
 import torch
@@ -9,12 +9,12 @@ from torch.testing import assert_close
 from torchrl.envs import ExplorationType, set_exploration_type
 
 from offpath_bench.tasks.steps import episode_lengths
-from tests.bench.support import AIM, SMALL, batches, grid, learner_of, small, team_of
+from tests.bench.support import AIM, SMALL, EachUpdate, batches, fitted, grid, member_of, small
 
 
 def agent_and_batch(algorithm, task, regime, **options):
-    learner = learner_of(grid(algorithm, task, regime, small(algorithm) | options))
-    return learner.agent, next(batches(learner))
+    member = member_of(grid(algorithm, task, regime, small(algorithm) | options))
+    return member.agent, next(batches(member))
 
 
 def unrolled(network, episode, key):
@@ -90,24 +90,21 @@ def test_binned_dqn_regresses_every_dimension_to_the_mean_of_the_maxima():
     assert_close(acted["action"], -0.9 + 0.2 * acted["action_value"].argmax(-1))
 
 
-def moved_by_each_update(team, tensors, updates):
-    moved = []
-    for _ in range(updates):
-        before = tensors.data.clone()
-        team.iterate()
-        moved.append(bool((tensors.data != before).any()))
-    return moved
+def moved_by_each_update(member, tensors, updates):
+    watching, first = EachUpdate(lambda training: tensors.apply(torch.clone)), tensors.apply(torch.clone)
+    fitted([member], updates, callbacks=[watching])
+    return [bool((before != after).any()) for before, after in pairwise([first, *watching.seen])]
 
 
-def test_td3_bc_delays_its_actor_and_its_targets():
-    team = team_of(grid("td3_bc", AIM, "random"))
-    for name, pattern in {
-        "actor": [False, True],
-        "target_qvalue": [False, True],
-        "qvalue": [True, True],
-    }.items():
-        weights = getattr(team.learners[0].agent.loss, f"{name}_network_params")
-        assert moved_by_each_update(team, weights, 4) == 2 * pattern
+@pytest.mark.parametrize(
+    ("name", "pattern"),
+    [("actor", [False, True]), ("target_qvalue", [False, True]), ("qvalue", [True, True])],
+)
+def test_td3_bc_delays_its_actor_and_its_targets(name, pattern):
+    member = member_of(grid("td3_bc", AIM, "random"))
+    assert (
+        moved_by_each_update(member, getattr(member.agent.loss, f"{name}_network_params"), 4) == 2 * pattern
+    )
 
 
 def test_td3_bc_clones_in_half_ranges_and_smooths_its_target_with_clipped_noise():
@@ -128,22 +125,21 @@ def test_td3_bc_clones_in_half_ranges_and_smooths_its_target_with_clipped_noise(
 
 
 def test_dqn_copies_its_target_once_a_period():
-    team = team_of(grid("dqn", "CartPole-v1", "random", SMALL | {"target_period": 3}))
-    loss = team.learners[0].agent.loss
-    assert moved_by_each_update(team, loss.target_value_network_params, 9) == [False, False, True] * 3
+    member = member_of(grid("dqn", "CartPole-v1", "random", SMALL | {"target_period": 3}))
+    loss = member.agent.loss
+    assert moved_by_each_update(member, loss.target_value_network_params, 9) == [False, False, True] * 3
     assert (loss.target_value_network_params.data == loss.value_network_params.data).all()
 
 
 def test_iql_scales_its_weights_by_the_datas_returns_and_anneals_the_actor_alone():
-    team = team_of(grid("iql", AIM, "random", SMALL))
-    agent, returns = team.learners[0].agent, team.data.steps["next", "reward"].view(-1, 5).sum(1)[:-1]
+    member = member_of(grid("iql", AIM, "random", SMALL))
+    agent, returns = member.agent, member.dataset.steps["next", "reward"].view(-1, 5).sum(1)[:-1]
     assert agent.loss.temperature == pytest.approx(
         3 * 1000 / (returns.max() - returns.min()).item(), rel=1e-4
     )
-    for expected in ([1.5e-4, 3e-4], [0, 3e-4]):
-        for _ in range(10):
-            team.iterate()
-        assert [float(group["lr"]) for group in agent.optimizer.param_groups] == pytest.approx(expected)
+    rates = EachUpdate(lambda training: [group["lr"] for group in agent.optimizer.param_groups])
+    fitted([member], callbacks=[rates])
+    assert [*rates.seen[9], *rates.seen[19]] == pytest.approx([1.5e-4, 3e-4, 0, 3e-4])
 
 
 def test_vae_bc_has_bcqs_vae_loss():

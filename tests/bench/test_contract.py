@@ -10,9 +10,9 @@ from torchrl.envs import ExplorationType, set_exploration_type
 from offpath_bench import load_policy
 from offpath_bench.algorithms.registry import ALGORITHMS
 from offpath_bench.regimes.catalog import REGIMES
+from offpath_bench.runs import train as training
 from offpath_bench.tasks.episodes import play
-from offpath_bench.training import team as training
-from tests.bench.support import grid, planned, prepared, small, trained
+from tests.bench.support import grid, planned, small, trained
 
 TASKS = "Hopper-v5 CartPole-v1 DuplicatedInput SyntheticTree"
 # Users' own logs have their own tests.
@@ -35,30 +35,28 @@ def test_every_algorithm_and_every_regime_has_a_cell():
 def test_it_trains_and_its_saved_policy_acts_as_the_live_one(
     tmp_path, monkeypatch, algorithm, task, regime, device
 ):
-    learners, initial, make_learner = [], [], training.Learner
+    members, initial, assemble = [], [], training.assemble
 
     def watched(*arguments):
-        learners.append(make_learner(*arguments))
-        initial.extend(weight.clone() for weight in learners[0].policy.state_dict().values())
-        return learners[0]
+        members.extend(assemble(*arguments))
+        initial.extend(weight.clone() for weight in members[0].record.policy.state_dict().values())
+        return members
 
-    # The agent behind a dataset is a learner too, so it goes first.
-    prepared(cell := grid(algorithm, task, regime, small(algorithm), updates=4), 0)
-    monkeypatch.setattr(training, "Learner", watched)
-    folder = trained(tmp_path, cell, device=device)
-    (learner,), result, curve = learners, folder.result(), pd.read_csv(folder.path / "curve.csv")
+    monkeypatch.setattr(training, "assemble", watched)
+    folder = trained(tmp_path, grid(algorithm, task, regime, small(algorithm), updates=4), device=device)
+    (member,), result, curve = members, folder.result(), pd.read_csv(folder.path / "curve.csv")
     assert (result.status, result.device, curve["updates"].tolist()) == ("ok", device, [2, 4])
     assert (result.env_steps > 0) == regime.startswith("online") == (result.data_sha256 is None)
-    assert (result.true_value is not None) == (learner.agent.critic is not None)
+    assert (result.true_value is not None) == (member.agent.critic is not None)
     assert result.final_return == pytest.approx(curve["return_mean"].iloc[-1])
     assert folder.settings()["options"].keys() == ALGORITHMS[algorithm].options.model_fields.keys()
-    final = learner.policy.state_dict().values()
+    final = member.record.policy.state_dict().values()
     assert not all(torch.equal(*pair) for pair in zip(initial, final, strict=True))
 
     def actions(policy):
         torch.manual_seed(1)
-        short = replace(learner.run.task, time_limit=20)
+        short = replace(member.record.blueprint.task, time_limit=20)
         with set_exploration_type(ExplorationType.DETERMINISTIC):
             return next(play(short, policy, 1, 1, torch.device(device)))["action"]
 
-    assert torch.equal(actions(load_policy(folder.path, device=device)), actions(learner.policy))
+    assert torch.equal(actions(load_policy(folder.path, device=device)), actions(member.record.policy))

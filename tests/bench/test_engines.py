@@ -1,25 +1,38 @@
-"""Every route to an update gives the update: eager, traced, in a CUDA graph, and with other seeds."""
+"""Every route to an update gives the update: eager, traced, compiled and in a CUDA graph."""
 
 from dataclasses import replace
-from pkgutil import resolve_name
 
 import pytest
 import torch
-from offpath_bench.training.policy import build
+from torch import Tensor
 from torch._dynamo.testing import CompileCounter
 from torch.testing import assert_close
 
 from offpath.functional import gaussian_kl
-from offpath_bench.algorithms.registry import ALGORITHMS
-from offpath_bench.training.update import update
-from tests.bench.support import AIM, batches, grid, learner_of, small, team_of, trained, weights_of
+from offpath_bench.runs.train import train
+from offpath_bench.support.errors import Notice, UserError
+from offpath_bench.training import engine
+from offpath_bench.training.population import Population
+from offpath_bench.training.update import Alone, update
+from tests.bench.support import (
+    AIM,
+    CPU,
+    DEVICES,
+    NEVER,
+    STACKABLE,
+    batches,
+    fitted,
+    grid,
+    member_of,
+    members_of,
+    prepared,
+    quiet,
+    small,
+    trained,
+    weights_of,
+)
 
-OFFLINE = [
-    (name, AIM) for name in ["bcq", "ddpg", "dqn", "bc", "vae_bc", "td3_bc", "iql", "pcl", "anchored_pcl"]
-]
-OFFLINE += [(name, "CartPole-v1") for name in ["discrete_bcq", "dqn", "bc", "unified_pcl"]]
-CELLS = [(*each, "random") for each in OFFLINE] + [(name, AIM, "online") for name in ("bcq", "trust_pcl")]
-DEVICES = ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)]
+CELLS = [(*each, "random") for each in STACKABLE] + [(name, AIM, "online") for name in ("bcq", "trust_pcl")]
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
 
@@ -29,72 +42,83 @@ def cell(algorithm, task, regime="random"):
     return grid(algorithm, task, regime, small(algorithm) | period, updates=12, evaluations=1)
 
 
-def finished(team):
-    while not all(each.has_ended for each in team.learners):
-        team.iterate()
-    return [weights_of(each.agent.loss) for each in team.learners]
+def outcome(members, **settings):
+    """The engine's name, and the final weights."""
+    return fitted(members, **settings).engine, [weights_of(each.agent.loss) for each in members]
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("algorithm", "task", "regime"), CELLS)
-def test_replays_equal_eager_updates_so_they_see_fresh_noise_and_new_weights(algorithm, task, regime, device):
-    replayed = finished(team := team_of(cell(algorithm, task, regime), device=device))
-    assert team.stepper.engine == ("trace" if device == "cpu" else "cuda_graph")
-    eager = team_of(cell(algorithm, task, regime), device=device)
-    eager.stepper.engine = "eager"
-    tolerance = 0 if device == "cpu" else 1e-4
-    assert_close(replayed, finished(eager), atol=tolerance, rtol=0)
+def test_replays_equal_eager_updates_so_they_see_fresh_noise_and_new_weights(
+    algorithm, task, regime, device, monkeypatch
+):
+    name, replayed = outcome(members_of(cell(algorithm, task, regime), device=device))
+    assert name == ("trace" if device == "cpu" else "cuda_graph")
+    monkeypatch.setattr(engine.RecordingEngine, "_record", lambda self, function, inputs: function)
+    _, eager = outcome(members_of(cell(algorithm, task, regime), device=device))
+    assert_close(replayed, eager, atol=0 if device == "cpu" else 1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(("algorithm", "task"), OFFLINE)
-def test_a_seed_in_a_batch_equals_that_seed_alone_whatever_becomes_of_another(algorithm, task, device):
-    team = team_of(cell(algorithm, task), seeds=[3, 4, 5], device=device)
-    for weight in team.learners[0].agent.loss.parameters():
-        weight.data.fill_(torch.nan)
-    _, *together = finished(team)
-    assert [bool(each.problem) for each in team.learners] == [True, False, False]
-    assert team.stepper.capture_failure is None
-    alone = [finished(team_of(cell(algorithm, task), [seed], device))[0] for seed in (4, 5)]
-    assert_close(together, alone, atol=1e-4, rtol=1e-4)
+def test_a_compiled_population_equals_a_traced_one_and_leaves_its_code_in_the_cache(
+    device, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("TORCHINDUCTOR_CACHE_DIR", raising=False)
+    monkeypatch.setenv("OFFPATH_CACHE_DIR", str(tmp_path))
+    sweep = grid("bc", AIM, "random", small("bc") | {"learning_rate": [0.01, 0.001]}, updates=12)
+    name, weights = outcome(members_of(sweep, device=device), compile="on")
+    assert name == ("compiled" if device == "cpu" else "compiled_cuda_graph")
+    assert_close(weights, outcome(members_of(sweep, device=device), compile="off")[1], atol=1e-5, rtol=1e-4)
+    assert any((tmp_path / "compiled").rglob("*.py"))
 
 
-@pytest.mark.parametrize(("algorithm", "task"), OFFLINE)
+@pytest.mark.parametrize(("seeds", "expected"), [([0], "trace"), ([0, 1], "compiled")])
+def test_auto_compiles_once_the_updates_of_all_members_repay_it(seeds, expected, monkeypatch):
+    monkeypatch.setattr("offpath_bench.training.fit.COMPILED_FROM", 24)
+    monkeypatch.setattr(engine, "compiled", lambda trace, inputs: trace)
+    assert fitted(members_of(cell("bc", AIM), seeds)).engine == expected
+
+
+@pytest.mark.parametrize(("algorithm", "task"), STACKABLE)
 def test_the_loss_compiles_whole_and_once(algorithm, task):
     torch.compiler.reset()
-    learner, counter = learner_of(cell(algorithm, task)), CompileCounter()
-    loss = learner.agent.loss
+    member, counter = member_of(cell(algorithm, task)), CompileCounter()
+    loss = member.agent.loss
     if algorithm in ("bcq", "td3_bc", "iql"):
         # As on a GPU. TorchRL's loop over the critics, which a CPU takes, is compiled anew in each call.
         loss.deactivate_vmap = False
         loss._make_vmap()
     # TorchRL's losses list their keys in their first call.
-    loss(next(batches(learner)))
-    agent = replace(learner.agent, loss=torch.compile(loss, backend=counter, fullgraph=True))
-    for _, batch in zip(range(3), batches(learner), strict=False):
-        update([agent], [batch])
+    loss(next(batches(member)))
+    agent = replace(member.agent, loss=torch.compile(loss, backend=counter, fullgraph=True))
+    for _, batch in zip(range(3), batches(member), strict=False):
+        update(Alone(agent), batch)
     assert counter.frame_count == 1
 
 
-@pytest.mark.parametrize("seeds", [1, 2])
-@pytest.mark.parametrize(("algorithm", "task"), OFFLINE)
-def test_the_update_reads_nothing_back_and_holds_no_cpu_tensor(algorithm, task, seeds, monkeypatch):
-    """Either is an error on the meta device, for which there is no fused Adam."""
-    learner, adam = learner_of(cell(algorithm, task)), torch.optim.Adam
-    monkeypatch.setattr(
-        torch.optim, "Adam", lambda *groups, fused, **rest: adam(*groups, foreach=True, **rest)
-    )
-    monkeypatch.setattr(
-        "torchrl.objectives.TargetNetUpdater.init_", lambda self: vars(self).update(initialized=True)
-    )
-    kind, meta = ALGORITHMS[algorithm], torch.device("meta")
-    options = kind.options(**learner.run.cell.options)
-    agents = [build(resolve_name(kind.builder), learner.run.task, options, 5, meta)[0] for _ in range(seeds)]
-    for agent in agents:
-        # An annealed rate is a tensor, which foreach Adam takes on a GPU alone.
-        agent.optimizer.param_groups[0]["lr"] = 1e-3
-    terms = update(agents, [next(batches(learner)).to(meta) for _ in agents])
+@pytest.mark.parametrize(("algorithm", "task"), STACKABLE)
+def test_the_update_reads_nothing_back_and_holds_no_cpu_tensor(algorithm, task, monkeypatch):
+    """Either is an error on the meta device, where the builders make the choices that they make on a GPU."""
+    member, meta = member_of(cell(algorithm, task)), torch.device("meta")
+    monkeypatch.setattr(Tensor, "is_set_to", lambda self, other: self is other)
+    agents = [member.record.blueprint.build(seed, meta)[0] for seed in range(2)]
+    batch = torch.stack([next(batches(member)) for _ in agents]).to(meta)
+    terms = update(Population(agents, meta), batch, torch.zeros(2, 1000, device=meta))
     assert all(term.is_meta for term in terms.values())
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("algorithm", [name for name, task in STACKABLE if task == AIM])
+def test_bfloat16_changes_the_products_a_little_and_leaves_the_weights_in_float32(algorithm, device):
+    exact, rough = (
+        fitted(members_of(cell(algorithm, AIM), [0, 1], device), 1, precision=name)
+        for name in ("float32", "bfloat16")
+    )
+    losses = [
+        sum(term for name, term in each.terms().items() if name.startswith("loss")) for each in (exact, rough)
+    ]
+    assert 0 < abs(losses[1] / losses[0] - 1) < 0.05
+    assert {weight.dtype for weight in rough.members[0].agent.loss.parameters()} == {torch.float32}
 
 
 def test_a_run_whose_capture_fails_says_so_and_ends_with_the_same_numbers(tmp_path, monkeypatch):
@@ -102,8 +126,30 @@ def test_a_run_whose_capture_fails_says_so_and_ends_with_the_same_numbers(tmp_pa
     monkeypatch.setattr(
         "offpath.objectives.bcq.gaussian_kl", lambda *each: gaussian_kl(*each) + 0 * each[0].sum().item()
     )
-    with pytest.warns(UserWarning, match="could not be captured"):
+    with pytest.warns(Notice, match="could not be captured"):
         folder = trained(tmp_path / "eager", cell("bcq", AIM))
     result = folder.result()
-    assert (result.status, result.engine) == ("ok", "eager") and "could not be captured" in result.reason
+    assert (result.status, result.engine) == ("ok", "eager")
+    assert "could not be captured" in result.reason
     assert (folder.path / "curve.csv").read_text() == (expected.path / "curve.csv").read_text()
+
+
+def test_a_recording_that_fails_after_its_update_leaves_no_trace_of_it(monkeypatch):
+    def failing(function, inputs):
+        function(*inputs)
+        raise RuntimeError("too late")
+
+    _, expected = outcome(members_of(cell("bcq", AIM), [0, 1]))
+    monkeypatch.setattr(engine, "traced", failing)
+    with pytest.warns(Notice, match="too late"):
+        _, weights = outcome(members_of(cell("bcq", AIM), [0, 1]))
+    assert_close(weights, expected, atol=0, rtol=0)
+
+
+def test_running_out_of_memory_names_the_setting_to_lower(tmp_path, monkeypatch):
+    def exhausted(function, inputs):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(engine, "traced", exhausted)
+    with pytest.raises(UserError, match="`seeds_together` in the matrix, from 2"):
+        train([prepared(cell("bc", AIM), seed) for seed in (0, 1)], tmp_path, CPU, quiet, NEVER)

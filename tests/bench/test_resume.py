@@ -20,7 +20,7 @@ from tests.bench.support import (
     SMALL,
     batches,
     grid,
-    learner_of,
+    member_of,
     planned,
     prepared,
     quiet,
@@ -73,17 +73,17 @@ def test_a_resumed_run_ends_with_the_very_same_numbers(tmp_path, algorithm, task
 
 
 def test_the_curriculum_is_restored():
-    saved, restored = (learner_of(grid("pcl", "Copy", "online")) for _ in range(2))
-    saved.source.env.curriculum.level += 9
-    restored.load_state_dict(saved.state_dict())
+    saved, restored = (member_of(grid("pcl", "Copy", "online")) for _ in range(2))
+    saved.source.fresh.env.curriculum.level += 9
+    restored.source.load_state_dict(saved.source.state_dict())
     next(batches(restored))
     assert restored.source.figures()["level"] == 11
 
 
-def test_seeds_together_resume_and_other_processes_measure_them_alike(tmp_path):
+def test_a_population_resumes_from_within_a_measurement_and_trains_a_finished_member_along(tmp_path):
     runs = [prepared(grid("bcq", "Pendulum-v1", "random", evaluations=4), seed) for seed in (0, 1)]
     train(runs, tmp_path / "whole", CPU, quiet, NEVER)
-    trained_in_stretches(runs, tmp_path / "cut", [12], evaluators=1)
+    trained_in_stretches(runs, tmp_path / "cut", [12, 300])
     assert stored_numbers(tmp_path / "cut") == stored_numbers(tmp_path / "whole")
 
     first, second = (RunFolder.of(run, tmp_path / "cut") for run in runs)
@@ -124,6 +124,6 @@ def test_a_checkpoint_holds_no_code_and_a_later_format_is_refused(tmp_path):
     checkpoints.save(lambda: {"code": print})
     with pytest.raises(UnpicklingError):
         checkpoints.latest()
-    checkpoints.save(lambda: {"format_version": 2})
-    with pytest.raises(UserError, match="format version 2"):
+    checkpoints.save(lambda: {"format_version": 3})
+    with pytest.raises(UserError, match="format version 3"):
         checkpoints.latest()

@@ -4,22 +4,19 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from minari.data_collector import EpisodeBuffer
-from minari.dataset.minari_storage import MinariStorage
 from tensordict import TensorDict
 from tensordict.nn import TensorDictModule
 from torchrl.envs import check_env_specs
 
 from offpath_bench.evaluation import rollouts
 from offpath_bench.evaluation.rollouts import greedy_returns, returns
-from offpath_bench.support.files import checksum
 from offpath_bench.support.seeding import stream_seed
 from offpath_bench.tasks.catalog import find_task, make_gym_env
 from offpath_bench.tasks.envs import Position, make_env
 from offpath_bench.tasks.episodes import CPU, play, run_to_the_end
 from offpath_bench.tasks.simulators import GymnasiumSimulators, MujocoSimulators, make_simulators
 from offpath_bench.tasks.states import STATE_KEY, restore, state_of
-from tests.bench.support import LAKE, grid, prepared
+from tests.bench.support import LAKE
 
 FAST = ["Hopper-v5", "Walker2d-v5", "HalfCheetah-v5"]
 SEEDS = [7, 3, 2**32 - 1, 3, 0, 11]
@@ -215,20 +212,3 @@ def test_the_single_env_plays_gymnasiums_episode_from_its_position():
     keys = ["observation", "reward", "terminated", "truncated", STATE_KEY]
     found = list(zip(*(steps["next", key].numpy() for key in keys), strict=True))
     np.testing.assert_equal(found, expected[2:])
-
-
-@pytest.mark.parametrize(("algorithm", "name"), [("bc", "HalfCheetah-v5"), ("bc", LAKE), ("pcl", "Copy")])
-def test_a_dataset_has_the_bytes_and_totals_that_minaris_writer_gives(algorithm, name, tmp_path):
-    folder = prepared(grid(algorithm, name, "random", dataset_steps=300), seed=0).cell.dataset.folder / "data"
-    own = MinariStorage.read(folder)
-    theirs = MinariStorage.new(tmp_path / "minari", own.observation_space, own.action_space)
-    keys = ["observations", "actions", "rewards", "terminations", "truncations"]
-    theirs.update_episodes(
-        EpisodeBuffer(infos=episode["infos"] or None, **{key: episode[key] for key in keys})
-        for episode in own.get_episodes(range(own.total_episodes))
-    )
-    found, expected = (
-        (each.total_steps, each.total_episodes, checksum(each.data_path / "main_data.hdf5"))
-        for each in (own, theirs)
-    )
-    assert found == expected

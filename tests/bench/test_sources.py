@@ -1,4 +1,4 @@
-"""What each regime lets a learner see."""
+"""What each regime lets a member see."""
 
 import math
 from itertools import islice
@@ -8,21 +8,21 @@ import pytest
 import torch
 
 from offpath_bench.data.store import read_dataset
+from offpath_bench.evaluation.curve import Curve
+from offpath_bench.evaluation.settings import Measurement
 from offpath_bench.tasks.steps import episode_lengths, episode_sums
-from offpath_bench.training.checkpoints import Checkpoints
 from offpath_bench.training.priorities import Priorities
-from offpath_bench.training.update import update
+from offpath_bench.training.update import Alone, update
 from tests.bench.support import (
     AIM,
-    NEVER,
     SMALL,
     batches,
+    fitted,
     grid,
-    learner_of,
+    member_of,
     prepared,
     quiet,
     small,
-    team_of,
     trained,
 )
 from tests.library.support import assert_frequencies
@@ -39,11 +39,11 @@ def rows_of(batch, steps):
 @pytest.mark.parametrize("algorithm", ["bc", "pcl"])
 def test_a_concurrent_learner_sees_the_first_share_of_the_data_and_no_statistic_of_the_rest(algorithm):
     settings = {"updates": 10, "dataset_steps": 50, "behaviour": SMALL}
-    learner = learner_of(grid(algorithm, AIM, "concurrent", {"batch_size": 500}, **settings))
-    steps = read_dataset(learner.run.cell.dataset.folder).steps
-    for number, batch in enumerate(islice(batches(learner), 10), start=1):
+    member = member_of(grid(algorithm, AIM, "concurrent", {"batch_size": 500}, **settings))
+    steps = member.dataset.steps
+    for number, batch in enumerate(islice(batches(member), 10), start=1):
         assert rows_of(batch, steps).unique().tolist() == list(range(5 * number))
-    assert (learner.policy.mean == 0).all() and (learner.policy.std == 1).all()
+    assert (member.record.policy.mean == 0).all() and (member.record.policy.std == 1).all()
 
 
 @pytest.mark.parametrize(("regime", "noise"), [("final_buffer", 0.5), ("concurrent", 0.1)])
@@ -71,11 +71,11 @@ def test_a_run_keeps_the_curve_and_the_values_of_the_agent_behind_its_data(tmp_p
 
 @pytest.mark.parametrize("algorithm", ["pcl", "dqn"])
 def test_ten_perfect_demonstrations_outlast_the_replay_and_lead_it(algorithm):
-    learner = learner_of(grid(algorithm, "ReversedAddition", "online_demos", SMALL | {"replay_episodes": 20}))
-    source = learner.source
+    member = member_of(grid(algorithm, "ReversedAddition", "online_demos", SMALL | {"replay_episodes": 20}))
+    source = member.source
     shown = source.buffer[:10]
-    for batch in islice(batches(learner), 20):
-        update([learner.agent], [batch])
+    for batch in islice(batches(member), 20):
+        update(Alone(member.agent), batch)
     assert len(source.buffer) == 20 and (source.buffer[:10] == shown).all()
     returns = episode_sums(shown, shown["next", "reward"])
     assert (
@@ -90,8 +90,8 @@ def test_ten_perfect_demonstrations_outlast_the_replay_and_lead_it(algorithm):
 
 
 def test_fresh_episodes_are_whole_and_all_the_current_policys():
-    learner = learner_of(grid("a2c", "Copy", "online"))
-    fresh, (*_, bias) = batches(learner), learner.policy.parameters()
+    member = member_of(grid("a2c", "Copy", "online"))
+    fresh, (*_, bias) = batches(member), member.record.policy.parameters()
     for action in (0, 1, 3, 4):
         bias.data.zero_()[action] = 100
         batch = next(fresh)
@@ -100,19 +100,19 @@ def test_fresh_episodes_are_whole_and_all_the_current_policys():
 
 
 def test_each_first_observation_is_that_of_the_episode_that_follows():
-    batch = torch.cat(list(islice(batches(learner_of(grid("a2c", "CartPole-v1", "online"))), 10)))
+    batch = torch.cat(list(islice(batches(member_of(grid("a2c", "CartPole-v1", "online"))), 10)))
     position, speed = batch["observation"][:, 0], batch["observation"][:, 1]
     torch.testing.assert_close(batch["next", "observation"][:, 0], position + 0.02 * speed)
 
 
 def test_trust_pcl_replays_recent_segments_most_and_moves_its_prior_weight():
     options = SMALL | {"batch_size": 4000, "replay_alpha": 0.5, "replay_segments": 4, "path_length": 5}
-    learner = learner_of(grid("trust_pcl", AIM, "online", options))
-    *_, batch = islice(batches(learner), 6)
-    slots = rows_of(batch[:, 0], learner.source.buffer[:][:, 0])
+    member = member_of(grid("trust_pcl", AIM, "online", options))
+    *_, batch = islice(batches(member), 6)
+    slots = rows_of(batch[:, 0], member.source.buffer[:][:, 0])
     # The sixth segment went to slot 1.
     assert_frequencies(slots.bincount(), (-0.5 * torch.tensor([1.0, 0, 3, 2])).softmax(0))
-    assert learner.agent.loss.prior_coeff == pytest.approx(500 - 499 * 0.99**6, rel=1e-4)
+    assert member.agent.loss.prior_coeff == pytest.approx(500 - 499 * 0.99**6, rel=1e-4)
 
 
 def test_priorities_follow_the_errors_and_the_weights_undo_them():
@@ -126,24 +126,23 @@ def test_priorities_follow_the_errors_and_the_weights_undo_them():
 
 def test_dqn_explores_with_its_epsilon_and_writes_its_errors_back():
     options = small("dqn") | {"epsilon": 0.5, "random_steps": 0, "learning_rate": 1e-9}
-    learner = learner_of(grid("dqn", "CartPole-v1", "online", options, updates=600))
-    list(learner.policy.parameters())[-1].data[1] = 100
-    for batch in islice(batches(learner), 600):
-        update([learner.agent], [batch])
-    steps, chances = learner.source.buffer[:], learner.source.priorities.values[:600]
+    member = member_of(grid("dqn", "CartPole-v1", "online", options, updates=600))
+    list(member.record.policy.parameters())[-1].data[1] = 100
+    for batch in islice(batches(member), 600):
+        update(Alone(member.agent), batch)
+    steps, chances = member.source.buffer[:], member.source.priorities.values[:600]
     assert steps["action"].float().mean() == pytest.approx(0.75, abs=0.06)
     # Action 0 is valued 100 below its target, and action 1 about right unless the pole falls.
     assert chances[steps["action"] == 0].median() > 5 * chances[steps["action"] == 1].quantile(0.25)
 
 
-def test_each_seed_draws_its_own_tree_and_is_scored_on_it(tmp_path):
+def test_each_seed_draws_its_own_tree_and_is_scored_on_it():
     def solved(seed):
-        team = team_of(grid("pcl", "SyntheticTree", "online", updates=1), [seed])
-        (learner,) = team.learners
-        best, table = learner.source.env.base_env.best_actions, next(learner.policy.parameters())
+        member = member_of(grid("pcl", "SyntheticTree", "online", updates=1), seed)
+        best, table = member.source.fresh.env.base_env.best_actions, next(member.record.policy.parameters())
         table.data[: len(best), 1] = 200 * best - 100
-        team.train(Checkpoints(tmp_path, NEVER), quiet, quiet)
-        return best, learner.curve[0]["return_mean"]
+        fitted([member], callbacks=[Curve([member.record], Measurement(), quiet)])
+        return best, member.record.points[0]["return_mean"]
 
     (first, score), (second, _) = solved(0), solved(1)
     assert score == pytest.approx(20) and not torch.equal(first, second)

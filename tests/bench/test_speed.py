@@ -2,6 +2,7 @@
 
 import re
 import sys
+from contextlib import ExitStack
 
 import pandas as pd
 import pytest
@@ -10,7 +11,7 @@ from torch.testing import assert_close
 
 from offpath_bench.matrix.costs import Line, Speeds, run_seconds
 from offpath_bench.speed import benchmark, contests
-from offpath_bench.speed.rival import d3rlpy_bcq
+from offpath_bench.speed.rival import D3RLPY_SCRIPT, rival
 from offpath_bench.speed.timing import flops
 from offpath_bench.support.errors import UserError
 from tests.bench.support import CPU, grid, planned
@@ -44,10 +45,15 @@ def pairs_of_weights(contest):
     return pairs
 
 
-@pytest.mark.parametrize("algorithm", benchmark.QUICK)
+@pytest.mark.parametrize("algorithm", ["bcq", "discrete_bcq", "pcl", "unified_pcl"])
 def test_a_baseline_computes_the_same_losses_and_gradients(algorithm):
-    hidden = [16] if algorithm.endswith("pcl") else [16, 12]
-    contest = contests.contest(algorithm, {"hidden": hidden, "batch_size": 6}, CPU)
+    if algorithm.endswith("pcl"):
+        contest = contests.on_episodes(algorithm, {"hidden": [16], "batch_size": 6}, CPU)
+    else:
+        with ExitStack() as stack:
+            contest = contests.on_transitions(
+                algorithm, {"hidden": [16, 12], "batch_size": 6}, 1, "off", CPU, stack
+            )
     pairs = [(ours, theirs, *(part or [...])) for ours, theirs, *part in pairs_of_weights(contest)]
     with torch.no_grad():
         for ours, theirs, part in pairs:
@@ -69,7 +75,7 @@ def test_a_baseline_computes_the_same_losses_and_gradients(algorithm):
 
 def test_the_floor_counts_the_products_inside_an_lstm():
     lstm, steps = torch.nn.LSTM(3, 5), torch.zeros(7, 2, 3)
-    assert flops(lambda: lstm(steps)) == 2 * 7 * 2 * (3 + 5) * 4 * 5
+    assert flops(lambda count: lstm(steps)) == 2 * 7 * 2 * (3 + 5) * 4 * 5
     assert torch.backends.mkldnn.enabled
 
 
@@ -100,5 +106,8 @@ def test_an_estimate_follows_the_measured_updates():
 def test_a_python_without_d3rlpy_gets_a_message(tmp_path, monkeypatch):
     (tmp_path / "d3rlpy.py").write_text("raise ImportError('not installed')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    with pytest.raises(UserError, match="ImportError: not installed"), d3rlpy_bcq(tmp_path / sys.executable):
+    with (
+        pytest.raises(UserError, match="ImportError: not installed"),
+        rival(tmp_path / sys.executable, D3RLPY_SCRIPT),
+    ):
         pass

@@ -3,14 +3,15 @@ import json
 import pandas as pd
 import pytest
 import torch
-from offpath_bench.training.health import LastFinitePolicy, runaway_value
 from tensordict import TensorDict
 
 from offpath_bench import load_policy
 from offpath_bench.data.statistics import Statistics
+from offpath_bench.evaluation.runaway import runaway_value
 from offpath_bench.support.errors import UserError
 from offpath_bench.tasks.catalog import find_task
-from tests.bench.support import AIM, LAKE, batches, grid, learner_of, small, trained
+from offpath_bench.training.member import Member
+from tests.bench.support import AIM, LAKE, batches, grid, member_of, small, trained
 
 
 @pytest.mark.parametrize(
@@ -91,7 +92,7 @@ def test_the_seed_alone_decides_and_not_how_often_it_is_evaluated(tmp_path, algo
 
 @pytest.mark.parametrize("algorithm", ["ddpg", "pcl"])
 def test_online_data_keeps_the_real_last_observation_of_a_time_limit(algorithm):
-    batch = next(batches(learner_of(grid(algorithm, AIM, "online", small(algorithm) | {"batch_size": 60}))))
+    batch = next(batches(member_of(grid(algorithm, AIM, "online", small(algorithm) | {"batch_size": 60}))))
     clock, next_clock = (5 * rows["observation"][:, 1] for rows in (batch, batch["next"]))
     assert torch.allclose(next_clock, clock + 1) and not batch["next", "terminated"].any()
     assert torch.equal(batch["next", "done"][:, 0], next_clock > 4.5) and batch["next", "done"].any()
@@ -111,12 +112,13 @@ def test_a_run_that_blows_up_is_scored_on_its_last_finite_policy(tmp_path, algor
 
 
 def test_finite_weights_that_overflow_are_not_kept():
-    learner = learner_of(grid("pcl", AIM, "random", {"hidden": [16, 16, 16]}))
-    policy, batch = learner.agent.policy, next(batches(learner))
-    finite, before = LastFinitePolicy(policy, continuous=True), policy(batch.copy())["action"]
+    member = member_of(grid("pcl", AIM, "random", {"hidden": [16, 16, 16]}))
+    policy, batch = member.agent.policy, next(batches(member))
+    finite, before = Member(member.agent, member.source), policy(batch.copy())["action"]
     for weight in policy.parameters():
         weight.data *= 1e30 if weight.ndim == 2 else 1
-    assert "the policy of update 0 is scored" in finite.check(TensorDict(loss=torch.zeros(())), batch, 1)
+    finite.check(TensorDict(loss=torch.zeros(())), batch, 1)
+    assert "the policy of update 0 is scored" in finite.problem
     assert torch.equal(policy(batch.copy())["action"], before)
 
 

@@ -1,15 +1,24 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from tensordict import TensorDict
 
 from offpath_bench.data.store import read_dataset
-from offpath_bench.evaluation.rollouts import true_values
+from offpath_bench.evaluation.rollouts import returns
 from offpath_bench.regimes.experts.catalog import find_expert
 from offpath_bench.regimes.experts.network import load_expert
 from offpath_bench.tasks.catalog import find_task, make_gym_env
+from offpath_bench.tasks.episodes import as_act
 from offpath_bench.tasks.states import restore
 from tests.bench.support import AIM, SMALL, grid, prepared, trained
+
+
+def true_values(task, policy, pairs, gamma, steps):
+    return returns(
+        replace(task, time_limit=steps), as_act(policy), [0] * len(pairs), gamma=gamma, starts=pairs
+    )
 
 
 def steps_of(task, regime, steps=200):
@@ -40,7 +49,7 @@ def test_a_restored_state_reproduces_the_stored_step(task, regime):
 
 def test_the_experts_true_value_is_the_discounted_return_of_its_own_data():
     task, steps, starts = find_task("Hopper-v5"), steps_of("Hopper-v5", "imitation", 300), [0, 57, 200]
-    values = true_values(task, load_expert(task, find_expert(task.name)), steps[starts], 0.9, 50, seed=0)
+    values = true_values(task, load_expert(task, find_expert(task.name)), steps[starts], 0.9, 50)
     expected = [
         sum(0.9**k * steps["next", "reward"][start + k].item() for k in range(50)) for start in starts
     ]
@@ -55,7 +64,7 @@ def test_the_stored_action_comes_first_and_a_fall_ends_the_sum():
     def push_left(rows):
         return rows.set("action", torch.zeros(len(rows), dtype=torch.long))
 
-    values = true_values(find_task("CartPole-v1"), push_left, pairs, 0.5, 3, seed=0)
+    values = true_values(find_task("CartPole-v1"), push_left, pairs, 0.5, 3)
     assert values.tolist() == [1.75, 1.5] * 75
 
 

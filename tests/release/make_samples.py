@@ -17,7 +17,6 @@ from pathlib import Path
 import torch
 
 from offpath_bench import load_policy
-from offpath_bench.evaluation.rollouts import greedy
 from offpath_bench.matrix.costs import TYPICAL
 from offpath_bench.matrix.file import load_matrix
 from offpath_bench.matrix.plan import plan_runs
@@ -26,6 +25,7 @@ from offpath_bench.regimes.experts.ppo import Recipe
 from offpath_bench.regimes.experts.train import train_expert
 from offpath_bench.runs.folder import RunFolder
 from offpath_bench.runs.train import train
+from offpath_bench.support.streams import greedy
 from offpath_bench.support.workers import Stopped
 from offpath_bench.tasks.catalog import find_task
 from offpath_bench.tasks.envs import task_specs

@@ -11,8 +11,9 @@ import pytest
 from offpath_bench import load_logs, load_policy
 from offpath_bench.data.store import is_intact, read_dataset
 from offpath_bench.evaluation.rollouts import greedy_returns
+from offpath_bench.evaluation.settings import FQE
 from offpath_bench.matrix.costs import Speeds
-from offpath_bench.matrix.file import FQE, load_matrix
+from offpath_bench.matrix.file import load_matrix
 from offpath_bench.matrix.plan import plan_runs
 from offpath_bench.matrix.results.folder import write_results
 from offpath_bench.matrix.results.merge import merge

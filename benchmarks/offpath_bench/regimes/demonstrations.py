@@ -7,6 +7,7 @@ from itertools import islice
 import torch
 from tensordict import TensorDictBase
 
+from offpath.envs.player import play_episodes
 from offpath_bench.regimes.experts.network import planned_expert
 from offpath_bench.support.seeding import stream_seed
 from offpath_bench.tasks.catalog import Task
@@ -25,6 +26,6 @@ def demonstrations(task: Task, demonstrator: str | None, seed: int, count: int) 
             yield from islice(stream, count)
         return
     for number, level in enumerate(torch.linspace(*DEMONSTRATION_LEVELS, count).round().int().tolist()):
-        env = pcl_paper_env(task, level)
+        env = pcl_paper_env(task, level, batch_size=1)
         env.set_seed(stream_seed(seed, number))
-        yield env.rollout(task.time_limit, env.solve)
+        yield play_episodes(env, policy=None)

@@ -1,7 +1,6 @@
 """A task as TorchRL sees it: its specs and its batched env."""
 
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -10,7 +9,7 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torchrl.data import Bounded, Categorical, Composite, TensorSpec, Unbounded
-from torchrl.envs import EnvBase, GymWrapper, InitTracker, TransformedEnv
+from torchrl.envs import EnvBase, InitTracker, TransformedEnv
 from torchrl.modules import get_primers_from_module
 
 import offpath.envs
@@ -63,40 +62,25 @@ def make_env(
     level: int | None = None,
     position: Position | None = None,
 ) -> EnvBase:
-    """`count` envs as one batch, or a single one, carrying whatever the policy keeps between steps."""
+    """One env, or `count` of a task of the PCL paper, with whatever the policy keeps between steps."""
     if task.from_pcl_paper:
         env = TransformedEnv(pcl_paper_env(task, level, batch_size=count or (), device=device), InitTracker())
         if primers := get_primers_from_module(policy, warn=False):
             env.append_transform(primers)
-    elif count is None:
-        env = _Resumable(task, position or Position(seed), device)
     else:
-        vector = gym.vector.SyncVectorEnv(
-            [partial(_Plain, task)] * count, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP
-        )
-        env = GymWrapper(vector, categorical_action_encoding=True, device=device)
+        env = _Resumable(task, position or Position(seed), device)
     env.set_seed(seed)
     return env
+
+
+def level_of(env: Any) -> dict[str, float]:
+    """Its curriculum's, if it has one, as a figure of the learning curve."""
+    return {"level": env.base_env.level} if hasattr(env, "level") else {}
 
 
 def float32_observations(env: gym.Env[Any, Any]) -> gym.spaces.Box:
     """The space of the observations as they are learned from and stored."""
     return gym.spaces.Box(-np.inf, np.inf, env.observation_space.shape, np.float32)
-
-
-class _Plain(gym.Wrapper[Any, Any, Any, Any]):
-    """Float32 observations and no `info`, for which TorchRL would guess specs from the first values."""
-
-    def __init__(self, task: Task) -> None:
-        super().__init__(make_gym_env(task))
-        self.observation_space: gym.Space[Any] = float32_observations(self.env)
-
-    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
-        return np.float32(self.env.reset(**arguments)[0]), {}
-
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, _ = self.env.step(action)
-        return np.float32(observation), float(reward), terminated, truncated, {}
 
 
 class _Resumable(EnvBase):

@@ -15,6 +15,7 @@ from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
 from offpath_bench.support.seeding import stream_seed
+from offpath_bench.support.streams import CPU
 from offpath_bench.tasks.catalog import Task
 from offpath_bench.tasks.envs import make_env
 from offpath_bench.tasks.simulators import Outcome, Simulators, make_simulators
@@ -27,7 +28,6 @@ Policy = Callable[[TensorDictBase], TensorDictBase]
 Act = Callable[[Tensor, Tensor], Tensor]
 
 SCORING_LEVEL = 30
-CPU = torch.device("cpu")
 
 
 def play(

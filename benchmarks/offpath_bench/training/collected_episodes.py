@@ -5,12 +5,15 @@ from typing import Any
 
 import torch
 from tensordict import TensorDictBase
+from torchrl.envs import ExplorationType, set_exploration_type
 
 from offpath import EpisodeReplayBuffer
 from offpath_bench.algorithms.agent import Agent
 from offpath_bench.algorithms.blueprint import Blueprint
 from offpath_bench.algorithms.spec import Replay
 from offpath_bench.support.seeding import stream_seed
+from offpath_bench.tasks.collection import Episodes
+from offpath_bench.tasks.envs import level_of
 from offpath_bench.tasks.steps import episode_lengths, episode_sums
 from offpath_bench.training.online import OnlineSource
 from offpath_bench.training.priorities import Priorities
@@ -23,8 +26,6 @@ class CollectedEpisodes(OnlineSource):
     PCL updates on those and then on replayed ones, A2C on those alone, and DQN twice on replayed ones.
     """
 
-    STEPS_PER_CHUNK = 4
-
     def __init__(
         self,
         blueprint: Blueprint,
@@ -35,9 +36,10 @@ class CollectedEpisodes(OnlineSource):
         demonstrations: Sequence[TensorDictBase] = (),
     ) -> None:
         self.episodes = blueprint.options["batch_size"]
-        super().__init__(blueprint, agent, seed, device, self.STEPS_PER_CHUNK, envs=self.episodes)
+        super().__init__(blueprint, agent, seed, device, envs=self.episodes)
+        self.fresh = Episodes(blueprint.task, self.policy, self.episodes, device)
         self.round_length = self.updates_per_iteration = 1 if replay == "none" else 2
-        self.buffer, self.priorities, self._has_played = None, None, False
+        self.buffer, self.priorities = None, None
         if replay == "none":
             return
         pinned = self.pinned = len(demonstrations)
@@ -55,7 +57,9 @@ class CollectedEpisodes(OnlineSource):
             self.priorities = Priorities(capacity, alpha, beta, self.generator, pinned)
 
     def iteration(self) -> Batches:
-        steps = self._fresh_episodes()
+        with set_exploration_type(ExplorationType.RANDOM):
+            # With a seed of its own, an iteration needs nothing of the envs' past.
+            steps = self.fresh.play(stream_seed(self.env_seed, self.env_steps))
         self._note(steps)
         self._store(steps)
         if self.priorities is None:
@@ -71,6 +75,12 @@ class CollectedEpisodes(OnlineSource):
             yield batch.set("priority_weight", weights.repeat_interleave(lengths))
             self.priorities.update(index, episode_sums(batch, batch["td_error"].sqrt()) / lengths)
 
+    def figures(self) -> dict[str, float]:
+        return level_of(self.fresh.env) | super().figures()
+
+    def close(self) -> None:
+        self.fresh.close()
+
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {name: part.state_dict() for name, part in self._parts().items()}
 
@@ -80,7 +90,7 @@ class CollectedEpisodes(OnlineSource):
             part.load_state_dict(state[name])
 
     def _parts(self) -> dict[str, Any]:
-        parts = {"priorities": self.priorities, "curriculum": getattr(self.env, "curriculum", None)}
+        parts = {"priorities": self.priorities, "curriculum": getattr(self.fresh.env, "curriculum", None)}
         return {name: part for name, part in parts.items() if part is not None}
 
     def _stored(self) -> TensorDictBase | None:
@@ -93,18 +103,3 @@ class CollectedEpisodes(OnlineSource):
             index = self.buffer.extend(stored)
             if self.priorities:
                 self.priorities.add(index)
-
-    def _fresh_episodes(self) -> TensorDictBase:
-        """Each env's first episode after a reset of all, so that every step is the current policy's."""
-        collector, chunks, ended = self.collector, [], torch.tensor(False)
-        # With a seed of its own, an iteration needs nothing of the envs' past.
-        self.env.set_seed(stream_seed(self.env_seed, self.env_steps))
-        # Without an index, TorchRL gives a Gymnasium env that has just ended its earlier first observation.
-        collector.reset(index=slice(None) if self._has_played else None)
-        self._has_played = True
-        while not ended.all():
-            chunks.append(collector.next().select(*self.kept))
-            ended = chunks[-1]["next", "done"].any(1) | ended
-        rows: TensorDictBase = torch.cat(chunks, dim=1)
-        done = rows["next", "done"].squeeze(-1).int()
-        return rows[done.cumsum(1) == done]

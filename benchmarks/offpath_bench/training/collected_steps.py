@@ -1,20 +1,63 @@
 """Online batches from one env that runs on from update to update."""
 
+from dataclasses import asdict
+from functools import cached_property
 from typing import Any
 
 import torch
 from tensordict import TensorDictBase
+from torchrl.collectors import Collector
 from torchrl.data import LazyTensorStorage, ReplayBuffer
 
 from offpath_bench.algorithms.agent import Agent
 from offpath_bench.algorithms.blueprint import Blueprint
+from offpath_bench.tasks.envs import Position, level_of, make_env
 from offpath_bench.tasks.states import STATE_KEY
 from offpath_bench.training.online import OnlineSource
 from offpath_bench.training.priorities import Priorities
 from offpath_bench.training.source import Batches
 
 
-class CollectedSteps(OnlineSource):
+class _OneEnv(OnlineSource):
+    """The env is stepped in chunks of `chunk_steps`, at random for the first `random_steps`."""
+
+    random_steps = 0
+
+    def __init__(
+        self, blueprint: Blueprint, agent: Agent, seed: int, device: torch.device, chunk_steps: int
+    ) -> None:
+        super().__init__(blueprint, agent, seed, device)
+        self.position, self.chunk_steps = Position(self.env_seed), chunk_steps
+        self.env = make_env(blueprint.task, self.policy, None, self.env_seed, device, position=self.position)
+
+    @cached_property
+    def collector(self) -> Collector:
+        """Made after a checkpoint has been loaded, and without a trace in the random stream."""
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            return Collector(
+                self.env,
+                self.policy,
+                frames_per_batch=self.chunk_steps,
+                init_random_frames=max(self.random_steps - self.env_steps, 0),
+                auto_register_policy_transforms=False,
+            )
+
+    def figures(self) -> dict[str, float]:
+        return level_of(self.env) | super().figures()
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"position": asdict(self.position)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        vars(self.position).update(state["position"])
+
+    def close(self) -> None:
+        if "collector" in vars(self):
+            self.collector.shutdown()
+
+
+class CollectedSteps(_OneEnv):
     """One exploring step for each update, into a buffer that keeps them all."""
 
     round_length = 10
@@ -77,7 +120,7 @@ class CollectedSteps(OnlineSource):
         self.priorities.update(index, batch["td_error"].flatten().sqrt())
 
 
-class CollectedSegments(OnlineSource):
+class CollectedSegments(_OneEnv):
     """Trust-PCL's iteration: collect one path length of steps, then update on replayed segments.
 
     A segment that is k iterations old is drawn in proportion to exp(-αk).

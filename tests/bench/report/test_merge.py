@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from offpath_bench.matrix.populations import groups
+from offpath_bench.matrix.populations import families, populations
 from offpath_bench.matrix.results.collect import plan_table
 from offpath_bench.matrix.results.folder import require_nothing_lost, write_plan, write_results
 from offpath_bench.matrix.results.merge import merge
@@ -43,13 +43,17 @@ def test_shards_merge_into_the_bytes_of_the_whole_even_if_some_are_empty(tmp_pat
         assert (tmp_path / "merged" / table).read_bytes() == (tmp_path / "whole" / table).read_bytes()
 
 
-@pytest.mark.parametrize("on_gpu", [False, True])
+@pytest.mark.parametrize("gpu_bytes", [None, 4e9, 80e9])
 @pytest.mark.parametrize("together", [{}, {"seeds_together": 3}])
-def test_a_shard_never_changes_which_seeds_train_together(on_gpu, together):
+def test_a_shard_never_changes_which_seeds_train_together(gpu_bytes, together):
     runs = planned(grid("bc bcq pcl", "Pendulum-v1", "random online", **together), seeds=range(11))
 
     def members(chosen):
-        return {tuple(run.id for run in group) for group in groups(chosen, on_gpu)}
+        return {
+            tuple(run.id for run in group)
+            for family in families(chosen)
+            for group in populations(family, gpu_bytes)
+        }
 
     assert set.union(*(members(shard(runs, number, 4)) for number in range(1, 5))) == members(runs)
 

@@ -12,7 +12,7 @@ from offpath_bench.report.aggregates import aggregates
 from offpath_bench.report.coverage import caveats, missing_runs
 from offpath_bench.report.curves import over_seeds
 from offpath_bench.report.entrants import entries
-from offpath_bench.report.style import LOOKS
+from offpath_bench.report.style import look
 from offpath_bench.report.write import write_report
 from tests.bench.report.made_up import results_folder
 from tests.bench.support import AIM, SMALL, grid, planned, write_matrix
@@ -88,8 +88,8 @@ def test_a_run_that_ended_early_keeps_its_last_figure_as_it_does_in_the_table():
 
 
 def test_every_algorithm_has_a_colour_and_a_marker_of_its_own():
-    assert set(LOOKS) == set(ALGORITHMS)
-    assert [len(set(each)) for each in zip(*LOOKS.values(), strict=True)] == [len(LOOKS)] * 2
+    looks = [look(name).values() for name in ALGORITHMS]
+    assert [len(set(each)) for each in zip(*looks, strict=True)] == [len(ALGORITHMS)] * 2
 
 
 def files(out):
