@@ -45,6 +45,9 @@ def check_losses(losses: TensorDictBase) -> None:
 
 
 def check_bounds(key: NestedKey, action: Tensor, low: Tensor, high: Tensor) -> None:
+    # The usual case, in two operations.
+    if action.clamp(low, high).equal(action):
+        return
     slack = BOUND_TOLERANCE * (high - low)
     outside = (action < low - slack) | (action > high + slack)
     if outside.any():

@@ -75,7 +75,7 @@ def end_flags(
 
 def next_entries(tensordict: TensorDictBase, keys: Iterable[NestedKey]) -> TensorDictBase:
     """The entries `keys` after each step, under their own names."""
-    following = tensordict.select()
+    following = tensordict.empty()
     for key in keys:
         value = tensordict.get(under_next(key), None)
         if value is None:

@@ -26,18 +26,20 @@ class Features(nn.Module):
         self.register_buffer("unit", torch.ones(()), persistent=False)
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        parts = []
-        for feature, value in zip(self.features, inputs, strict=False):
-            batch = value.shape[: value.ndim - len(feature.shape)]
-            if value.shape[len(batch) :] != feature.shape:
-                raise ValueError(
-                    f"{feature.key!r} has shape {tuple(value.shape)}; its spec has {feature.shape}"
-                )
-            if feature.classes is not None:
-                value = nn.functional.one_hot(value.long(), feature.classes)
-            parts.append(value.reshape(*batch, feature.width))
-        parts = [part.to(self.unit.dtype) for part in (*parts, *inputs[len(parts) :])]
+        dtype = self.unit.dtype
+        parts = [*map(_as_vector, self.features, inputs), *inputs[len(self.features) :]]
+        parts = [part if part.dtype == dtype else part.to(dtype) for part in parts]
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=-1)
+
+
+def _as_vector(feature: Feature, value: Tensor) -> Tensor:
+    shape = value.shape
+    batch_dims = len(shape) - len(feature.shape)
+    if shape[batch_dims:] != feature.shape:
+        raise ValueError(f"{feature.key!r} has shape {tuple(shape)}; its spec has {feature.shape}")
+    if feature.classes is not None:
+        value = nn.functional.one_hot(value.long(), feature.classes)
+    return value if value.ndim == batch_dims + 1 else value.reshape(*shape[:batch_dims], feature.width)
 
 
 class ActionRange(nn.Module):
@@ -78,8 +80,8 @@ class FeatureMLP(nn.Module):
         self.layers = nn.Sequential(*relu_layers([inputs, *hidden, outputs]), *after)
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        if self.actions is not None:
-            inputs = (*inputs[:-1], self.actions.normalize(inputs[-1]))
+        if (actions := self.actions) is not None:
+            inputs = (*inputs[:-1], actions.normalize(inputs[-1]))
         return self.layers(self.features(*inputs))
 
 

@@ -28,7 +28,7 @@ def stored_log_prob(distribution: Distribution, stored: TensorDictBase, action_k
             f"the log-probability of {action_key!r} has shape {tuple(log_prob.shape)}, "
             f"which does not start with the batch's {tuple(stored.shape)}"
         )
-    return log_prob.reshape(*stored.shape, -1).sum(-1)
+    return log_prob if log_prob.ndim == stored.ndim else log_prob.flatten(stored.ndim).sum(-1)
 
 
 def stored_head_key(name: NestedKey, action_key: NestedKey) -> NestedKey:

@@ -23,7 +23,7 @@ def action_scores(
     event = tuple(scores.shape[tensordict.ndim :])
     if not event:
         raise ValueError(f"{key!r} has the batch's shape {tuple(scores.shape)}; it needs one entry an action")
-    flat = scores.reshape(*tensordict.shape, -1)
+    flat = scores.flatten(tensordict.ndim)
     layout = layout or ChoiceLayout((event[-1],) * (flat.shape[-1] // event[-1]), False, event[:-1])
     if flat.shape[-1] != sum(layout.sizes):
         require_shape(key, scores, (*tensordict.shape, sum(layout.sizes)))
