@@ -1,5 +1,7 @@
 """How BCQ acts, with continuous and with discrete actions."""
 
+import math
+
 import torch
 from tensordict import NestedKey, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
@@ -17,9 +19,14 @@ from offpath.modules.wiring import observation_keys
 
 def repeat_rows(rows: TensorDictBase, times: int) -> TensorDictBase:
     """A flat batch with each row `times` times in succession."""
-    # `reshape` and `numel` would fix the batch's size in an exported program.
-    flat = rows if rows.ndim == 1 else rows.reshape(-1)
-    return flat.apply(lambda value: value.repeat_interleave(times, 0), batch_size=[flat.shape[0] * times])
+    # `numel` would fix the batch's size in an exported program.
+    dims, count = rows.ndim, math.prod(rows.shape)
+
+    def repeated(value: Tensor) -> Tensor:
+        flat = value if dims == 1 else value.reshape(count, *value.shape[dims:])
+        return flat.repeat_interleave(times, 0)
+
+    return rows.apply(repeated, batch_size=[count * times])
 
 
 class Proposal(TensorDictModuleBase):
@@ -45,13 +52,22 @@ class Proposal(TensorDictModuleBase):
         self.out_keys = [vae.action_key]
 
     def forward(self, tensordict: TensorDictBase, noise: Tensor | None = None) -> TensorDictBase:
-        action_key, shift_key = self.vae.action_key, self.perturbation.out_keys[-1]
-        shape = (*tensordict.shape, len(self.low))
+        vae, perturbation, low = self.vae, self.perturbation, self.low
+        action_key, shift_key = vae.action_key, perturbation.out_keys[-1]
+        shape = (*tensordict.shape, *low.shape)
         with torch.no_grad():
-            action = require_shape(action_key, self.vae.sample(tensordict, noise), shape)
-        shifted = self.perturbation(tensordict.copy().set(action_key, action))
+            action = require_shape(action_key, vae.sample(tensordict, noise), shape)
+        shifted = perturbation(tensordict.copy().set(action_key, action))
         shift = require_shape(shift_key, entry(shifted, shift_key), shape)
-        return tensordict.set(action_key, perturb(action, shift, self.low, self.high, self.max_perturbation))
+        return tensordict.set(action_key, perturb(action, shift, low, self.high, self.max_perturbation))
+
+    def noise(self, rows: TensorDictBase, key: NestedKey, *draws: int) -> Tensor:
+        """Standard normal latents, [*batch, *draws, latent_dim]: those under `key`, or else fresh ones."""
+        shape = (*rows.shape, *draws, self.vae.latent_dim)
+        if (given := rows.get(key, None)) is not None:
+            return require_shape(key, given, shape)
+        low = self.low
+        return torch.randn(shape, dtype=low.dtype, device=low.device)
 
 
 class BCQPolicy(TensorDictModuleBase):
@@ -77,14 +93,12 @@ class BCQPolicy(TensorDictModuleBase):
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         (action_key,), count = self.out_keys, self.num_candidates
-        noise = tensordict.get("candidate_noise", None)
-        if noise is not None:
-            shape = (*tensordict.shape, count, self.proposal.vae.latent_dim)
-            noise = require_shape("candidate_noise", noise, shape).flatten(0, -2)
-        candidates = self.proposal(repeat_rows(tensordict.select(*self.in_keys), count), noise)
+        proposal = self.proposal
+        noise = proposal.noise(tensordict, "candidate_noise", count).flatten(0, -2)
+        candidates = proposal(repeat_rows(tensordict.select(*self.in_keys), count), noise)
         actions = candidates.get(action_key).reshape(*tensordict.shape, count, -1)
-        best = per_step(self.critic(candidates), self.value_key).reshape(actions.shape[:-1]).argmax(-1)
-        index = best[..., None, None].expand(*best.shape, 1, actions.shape[-1])
+        values = per_step(self.critic(candidates), self.value_key).reshape(*tensordict.shape, count, 1)
+        index = values.argmax(-2, keepdim=True).expand(*tensordict.shape, 1, actions.shape[-1])
         return tensordict.set(action_key, actions.gather(-2, index).squeeze(-2))
 
 
@@ -111,7 +125,9 @@ class DiscreteBCQPolicy(TensorDictModuleBase):
         self.out_keys = ["action"]
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        return tensordict.set(self.out_keys[0], self.constrained(tensordict).mode)
+        qvalues, layout = self.qvalues(tensordict)
+        choices = Choices(qvalues, layout, self.allowed(tensordict, qvalues))
+        return tensordict.set(self.out_keys[0], choices.mode)
 
     def qvalues(self, observations: TensorDictBase) -> tuple[Tensor, ChoiceLayout]:
         return self._scores(self.qvalue_network, self.action_value_key, observations)
@@ -119,12 +135,15 @@ class DiscreteBCQPolicy(TensorDictModuleBase):
     def logits(self, observations: TensorDictBase) -> tuple[Tensor, ChoiceLayout]:
         return self._scores(self.imitation_network, self.logits_key, observations)
 
-    def constrained(self, observations: TensorDictBase) -> Choices:
-        """The Q-values, with -inf for the actions that are not allowed."""
-        qvalues, layout = self.qvalues(observations)
+    def allowed(self, observations: TensorDictBase, qvalues: Tensor) -> Tensor:
+        """Which of `qvalues` belong to an action that may be taken."""
         logits = require_shape(self.logits_key, self.logits(observations)[0], qvalues.shape)
-        (logits,) = Choices(logits, layout, permitted(observations, self.mask_key, logits)).heads
-        return Choices(qvalues, layout, allowed_actions(logits, self.threshold))
+        return allowed_actions(self.masked(observations, logits), self.threshold)
+
+    def masked(self, observations: TensorDictBase, logits: Tensor) -> Tensor:
+        """`logits`, with -inf for what the env's action mask forbids."""
+        mask = permitted(observations, self.mask_key, logits)
+        return logits if mask is None else logits.where(mask, -torch.inf)
 
     def _scores(
         self, network: nn.Module, key: NestedKey, observations: TensorDictBase

@@ -1,6 +1,7 @@
 """Batch-Constrained Q-learning for continuous actions."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Self
@@ -15,9 +16,9 @@ from torchrl.objectives import ValueEstimators
 from offpath._settings import checked
 from offpath._torchrl import vmap_over_params
 from offpath.data.checks import check_bounds
-from offpath.data.entries import per_step, require_shape, select_rows
+from offpath.data.entries import per_step, select_rows
 from offpath.estimators import BatchConstrainedEstimator, Estimators
-from offpath.estimators.base import using
+from offpath.estimators.base import using, using_each
 from offpath.estimators.batch_constrained import MIN_Q_WEIGHT, NUM_CANDIDATES
 from offpath.functional import candidate_value, gaussian_kl
 from offpath.modules import ConditionalVAE
@@ -232,16 +233,16 @@ class BCQLoss(TransitionLoss):
     def _qvalue_term(self, batch: Transitions) -> tuple[Tensor, Terms]:
         action_key, shape = self.vae_network.action_key, (*batch.rows.shape, self.num_candidates)
         with torch.no_grad():
-            noise = self._noise(batch, self.tensor_keys.target_noise, self.num_candidates)
             candidates = self._propose(
                 repeat_rows(batch.following, self.num_candidates),
-                None if noise is None else noise.flatten(0, -2),
+                self._noise(batch, self.tensor_keys.target_noise, self.num_candidates).flatten(0, -2),
                 self.target_perturbation_network_params,
             )
             next_value = self._qvalues(candidates, self._critic_params("target_")).T.reshape(*shape, -1)
-            if not isinstance(self.value_estimator, BatchConstrainedEstimator):
-                next_value = candidate_value(next_value, self.min_q_weight).unsqueeze(-1)
-            target = self._target(batch.rows, next_value)
+            if isinstance(estimator := self.value_estimator, BatchConstrainedEstimator):
+                target = estimator.value_estimate(batch.rows, next_value=next_value).squeeze(-1)
+            else:
+                target = self._target(batch.rows, candidate_value(next_value, self.min_q_weight)[..., None])
             actions = candidates.get(action_key).reshape(*shape, -1) / ((self.high - self.low) / 2)
             # After a terminal step the next observation, and so its candidates, may be NaN.
             spread = (actions - actions.mean(-2, keepdim=True)).square().mean((-2, -1)).sqrt().nan_to_num()
@@ -252,7 +253,8 @@ class BCQLoss(TransitionLoss):
     def _actor_term(self, batch: Transitions) -> Tensor:
         noise = self._noise(batch, self.tensor_keys.actor_noise)
         proposed = self._propose(batch.observations.copy(), noise, self.perturbation_network_params)
-        return self._reduced(-self._qvalue(proposed, self._first_critic()), batch.counted, batch.weights)
+        first_critic = next(using_each(self._critic_params(), self.qvalue_network, detach=True))
+        return self._reduced(-self._qvalue(proposed, first_critic), batch.counted, batch.weights)
 
     def _read(self, batch: TensorDictBase) -> Transitions:
         transitions, key = super()._read(batch), self.tensor_keys.action
@@ -269,26 +271,26 @@ class BCQLoss(TransitionLoss):
         rows.set(key, action)
         return transitions
 
-    def _noise(self, batch: Transitions, key: NestedKey, *draws: int) -> Tensor | None:
-        noise = batch.rows.get(key, None)
-        shape = (*batch.rows.shape, *draws, self.vae_network.latent_dim)
-        return None if noise is None else require_shape(key, noise, shape)
+    def _noise(self, batch: Transitions, key: NestedKey, *draws: int) -> Tensor:
+        return self.actor_network.proposal.noise(batch.rows, key, *draws)
 
-    def _propose(self, rows: TensorDictBase, noise: Tensor | None, params: TensorDictBase) -> TensorDictBase:
+    def _propose(self, rows: TensorDictBase, noise: Tensor, params: TensorDictBase) -> TensorDictBase:
         with using(self.vae_network_params, self.vae_network), using(params, self.perturbation_network):
             return self.actor_network.proposal(rows, noise)
 
     def _qvalues(self, rows: TensorDictBase, params: TensorDictBase) -> Tensor:
         """Each critic's values, as [critics, *batch]."""
-        rows = rows.select(*self.qvalue_network.in_keys)
+        network = self.qvalue_network
         # TorchRL's own loop edits a global registry, so that compiled code is compiled anew in each call.
         if self.low.is_cpu if self.deactivate_vmap is None else self.deactivate_vmap:
-            return torch.stack([self._qvalue(rows.copy(), each) for each in params.unbind(0)])
-        return per_step(self._all_critics(rows, params), self.tensor_keys.state_action_value)
+            return torch.stack([self._qvalue(rows, critic) for critic in using_each(params, network)])
+        values = self._all_critics(rows.select(*network.in_keys), params)
+        return per_step(values, self.tensor_keys.state_action_value)
 
-    def _qvalue(self, rows: TensorDictBase, params: TensorDictBase) -> Tensor:
-        with using(params, self.qvalue_network):
-            return per_step(self.qvalue_network(rows), self.tensor_keys.state_action_value)
+    def _qvalue(self, rows: TensorDictBase, critic: AbstractContextManager[Any]) -> Tensor:
+        network = self.qvalue_network
+        with critic:
+            return per_step(network(rows.select(*network.in_keys)), self.tensor_keys.state_action_value)
 
     def _critic_params(self, prefix: str = "") -> TensorDictBase:
         params = getattr(self, f"{prefix}qvalue_network_params")
@@ -298,10 +300,6 @@ class BCQLoss(TransitionLoss):
                 weight = getattr(self, f"{prefix}{owner}_params").get(owner_key).detach()
                 params.set(key, weight.expand(*params.shape, *weight.shape))
         return params
-
-    def _first_critic(self) -> TensorDictBase:
-        """Its weights, without gradients. `detach()` would give a cached copy that ignores `.to()`."""
-        return self._critic_params().data[0]
 
     def _find_shared_layers(self, critic: TensorDictModuleBase) -> dict[NestedKey, tuple[str, NestedKey]]:
         """For each weight of the critic that another network has too: that network, and its key there."""
@@ -333,7 +331,7 @@ class BCQLoss(TransitionLoss):
         policy.proposal.max_perturbation = self.max_perturbation
         policy.value_key, policy.num_candidates = self.tensor_keys.state_action_value, self.num_candidates
         # Views of the first critic's slice, which follow every in-place update.
-        views = self._first_critic().apply(_like_frozen, TensorDict.from_module(policy.critic))
+        views = self._critic_params().data[0].apply(_like_frozen, TensorDict.from_module(policy.critic))
         views.to_module(policy.critic, preserve_module_state=False)
 
     def _reset_network(self, name: str) -> None:

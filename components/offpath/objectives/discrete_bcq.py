@@ -15,9 +15,8 @@ from offpath.estimators.base import using
 from offpath.modules.bcq_policy import DiscreteBCQPolicy
 from offpath.modules.distributions import Choices
 from offpath.modules.networks import readouts
-from offpath.modules.scoring import stored_action, stored_log_prob
-from offpath.modules.soft_q import permitted
-from offpath.modules.specs import ACTION_MASK_KEY, choice_layout, discrete_action, read_specs
+from offpath.modules.scoring import stored_action
+from offpath.modules.specs import ACTION_MASK_KEY, ChoiceLayout, choice_layout, discrete_action, read_specs
 from offpath.objectives.base import Terms
 from offpath.objectives.transitions import TransitionLoss, Transitions
 
@@ -151,26 +150,30 @@ class DiscreteBCQLoss(TransitionLoss):
         with using(self.qvalue_network_params, self.qvalue_network):
             qvalues, layout = policy.qvalues(batch.observations)
             with torch.no_grad(), using(self.imitation_network_params, self.imitation_network):
-                (constrained,) = policy.constrained(batch.following).heads
+                next_qvalues, _ = policy.qvalues(batch.following)
+                allowed = policy.allowed(batch.following, next_qvalues)
         with torch.no_grad(), using(self.target_qvalue_network_params, self.qvalue_network):
-            next_value = policy.qvalues(batch.following)[0].gather(-1, constrained.argmax(-1, keepdim=True))
-            target = self._target(batch.rows, next_value)
-        choices = Choices(qvalues, layout)
-        chosen = choices.indices(stored_action(batch.rows, self.tensor_keys.action, choices.stored_shapes()))
-        loss, metrics = self._regression(batch, qvalues.gather(-1, chosen).squeeze(-1).unsqueeze(0), target)
-        allowed = constrained.isfinite().to(target.dtype).mean(-1)
-        return loss, metrics | {"allowed_share": self._metric(allowed, batch.counted)}
+            best = next_qvalues.where(allowed, -torch.inf).argmax(-1, keepdim=True)
+            target = self._target(batch.rows, policy.qvalues(batch.following)[0].gather(-1, best))
+        loss, metrics = self._regression(batch, self._at_stored(batch, qvalues, layout).unsqueeze(0), target)
+        share = allowed.mean(-1, dtype=target.dtype)
+        return loss, metrics | {"allowed_share": self._metric(share, batch.counted)}
 
     def _imitation_term(self, batch: Transitions) -> tuple[Tensor, Terms]:
-        keys = self.tensor_keys
+        policy = self.actor_network
         with using(self.imitation_network_params, self.imitation_network):
-            logits, layout = self.actor_network.logits(batch.observations)
-        behaviour = Choices(logits, layout, permitted(batch.observations, keys.action_mask, logits))
-        log_prob = stored_log_prob(behaviour, batch.rows, keys.action)
+            logits, layout = policy.logits(batch.observations)
+        log_prob = self._at_stored(batch, policy.masked(batch.observations, logits).log_softmax(-1), layout)
         loss = self._reduced(
             self.logit_penalty * logits.square().mean(-1) - log_prob, batch.counted, batch.weights
         )
         return loss, {"log_prob": self._metric(log_prob, batch.counted)}
+
+    def _at_stored(self, batch: Transitions, scores: Tensor, layout: ChoiceLayout) -> Tensor:
+        """The score of each step's stored action."""
+        choices = Choices(scores, layout)
+        action = stored_action(batch.rows, self.tensor_keys.action, choices.stored_shapes())
+        return scores.gather(-1, choices.indices(action)).squeeze(-1)
 
     def _optional_observations(self) -> Sequence[NestedKey]:
         return [self.tensor_keys.action_mask]

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
 from tensordict import NestedKey, TensorDictBase
 from torch import Tensor, nn
 from torchrl.objectives import distance_loss
 
 from offpath._settings import one_of
-from offpath.data.entries import column, end_flags, entries, next_entries, select_rows, under_next, unique
+from offpath.data.entries import column, end_flags, entries, next_entries, under_next, unique
 from offpath.data.masks import fill_padding, mask_keys, read_masks
 from offpath.modules.wiring import observation_keys, state_keys
 from offpath.objectives.base import Loss, Terms, masked
@@ -28,6 +27,8 @@ class Transitions:
 
 
 class TransitionLoss(Loss):
+    _observed: list[NestedKey]
+
     def __init__(
         self, network: nn.Module, loss_function: str, reduction: str, use_prioritized_weights: str | bool
     ) -> None:
@@ -37,6 +38,10 @@ class TransitionLoss(Loss):
     @property
     def in_keys(self) -> list[NestedKey]:
         return unique([*self._row_keys(), *mask_keys(self.loss_mask_key), *self._weight_keys()])
+
+    def _bind(self) -> None:
+        super()._bind()
+        self._observed = self._observation_keys()
 
     def _observation_keys(self) -> list[NestedKey]:
         return observation_keys(self._networks())
@@ -48,7 +53,7 @@ class TransitionLoss(Loss):
         return ()
 
     def _row_keys(self) -> list[NestedKey]:
-        keys, observed, optional = self.tensor_keys, self._observation_keys(), self._optional_observations()
+        keys, observed, optional = self.tensor_keys, self._observed, self._optional_observations()
         outcome = map(under_next, (*observed, keys.reward, keys.done, keys.terminated, *optional))
         return [*observed, keys.action, *outcome, *optional, "steps_to_next_obs", *self._noise_keys()]
 
@@ -64,30 +69,28 @@ class TransitionLoss(Loss):
         _, counted = read_masks(batch, self.loss_mask_key)
         rows = fill_padding(batch.select(*self._row_keys(), strict=False), counted)
         present = [key for key in self._optional_observations() if rows.get(key, None) is not None]
-        observed = unique([*self._observation_keys(), *present])
+        observed = unique([*self._observed, *present])
         return Transitions(
             rows, entries(rows, observed), next_entries(rows, observed), counted, self._weights(batch)
         )
 
     def _target(self, rows: TensorDictBase, next_value: Tensor) -> Tensor:
-        """The estimator's target, in the batch's shape."""
+        """TorchRL's TD0 target in the batch's shape, from `next_value` of shape [*batch, 1]."""
         keys = self.tensor_keys
-        done, terminated = end_flags(rows, keys.done, keys.terminated)
-        outcome = rows.select("steps_to_next_obs", strict=False)
-        outcome.set(
-            under_next(keys.reward), column(rows, under_next(keys.reward)).to(next_value.dtype).unsqueeze(-1)
-        )
-        outcome.set(under_next(keys.done), done.unsqueeze(-1))
-        outcome.set(under_next(keys.terminated), terminated.unsqueeze(-1))
+        done, terminated = (flag.unsqueeze(-1) for flag in end_flags(rows, keys.done, keys.terminated))
+        reward = column(rows, under_next(keys.reward)).to(next_value.dtype).unsqueeze(-1)
+        after = rows.empty().set(keys.reward, reward).set(keys.done, done).set(keys.terminated, terminated)
+        outcome = rows.select("steps_to_next_obs", strict=False).set("next", after)
         # TD0 multiplies by the flag, which would let a NaN after a terminal step through.
-        next_value = select_rows(terminated, torch.zeros_like(next_value), next_value)
+        next_value = next_value.masked_fill(terminated, 0)
         return self.value_estimator.value_estimate(outcome, next_value=next_value).squeeze(-1)
 
     def _regression(self, batch: Transitions, qvalues: Tensor, target: Tensor) -> tuple[Tensor, Terms]:
         """The critics' term and its metrics, from `qvalues` of shape [critics, *batch]."""
         error = distance_loss(qvalues, target.expand_as(qvalues), self.loss_function)
+        qvalues = qvalues.detach()
         return self._reduced(error.sum(0), batch.counted, batch.weights), {
             "pred_value": self._metric(qvalues[0], batch.counted),
             "target_value": self._metric(target, batch.counted),
-            "td_error": masked((qvalues.detach() - target).square().amax(0), batch.counted),
+            "td_error": masked((qvalues - target).square().amax(0), batch.counted),
         }

@@ -92,3 +92,14 @@ def test_a_threshold_of_one_and_several_heads_are_refused():
         DiscreteBCQLoss.from_specs(Unbounded(FEATURES), MultiCategorical([2, 2]), delay_qvalue=False)(
             episodes([3])
         )
+
+
+def test_masked_actions_get_no_probability_and_are_not_bootstrapped_from():
+    loss = DiscreteBCQLoss.from_specs(Unbounded(FEATURES), Categorical(CHOICES), hidden=(4,))
+    SoftUpdate(loss, tau=0.1)
+    batch = episodes([8], terminal=[False])
+    only_stored = nn.functional.one_hot(batch["action"], CHOICES).bool()
+    out = loss(batch.update({"action_mask": only_stored, ("next", "action_mask"): only_stored}))
+    next_value = loss.qvalue_network(batch["next"].copy())["action_value"][only_stored]
+    assert out["log_prob"] == 0
+    assert_close(out["target_value"], (batch["next", "reward"][:, 0] + 0.99 * next_value).mean().detach())
