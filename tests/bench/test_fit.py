@@ -26,7 +26,7 @@ def logs_of(slope, **options):
         "observations": observations,
         "actions": slope * observations[:, :1],
         "rewards": observations[:, 1],
-        "terminals": np.arange(200) % 10 == 9,
+        "terminals": np.isin(np.arange(200), [30, 110, 199]),
     }
     return load_logs(arrays, batch_size=16, action_low=[-1], action_high=[1], **options)
 
@@ -104,7 +104,12 @@ def test_a_buffers_priorities_are_written_back(logs):
     buffer.extend(logs.buffer[:])
     buffer.update_tensordict_priority = written.append
     fit(
-        Agent(loss=loss, policy=loss.policy(), optimizer=torch.optim.Adam(loss.parameters())),
+        Agent(
+            loss=loss,
+            policy=loss.policy(),
+            optimizer=torch.optim.Adam(loss.parameters()),
+            target_updater=SoftUpdate(loss, tau=0.1),
+        ),
         buffer,
         updates=2,
     )

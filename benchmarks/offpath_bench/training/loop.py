@@ -160,10 +160,10 @@ class Training:
 
     def _iterate(self, engine: Engine, callbacks: Sequence[Callback]) -> None:
         batches = self._source.iteration()
-        while not self.has_ended:
+        while True:
             with self.timing(self._phase):
                 batch = next(batches, None)
-            if batch is None:
+            if batch is None or self.has_ended:
                 return
             self.done += 1
             with self.timing("updates"):

@@ -33,7 +33,9 @@ class Logging(Callback):
             folder.mkdir(parents=True, exist_ok=True)
             # A population has a logger for each member at once.
             self.logger = get_logger(kind, str(folder), name, wandb_kwargs={"reinit": "create_new"})
-            self.logger.log_hparams(settings)
+            self.logger.log_hparams(
+                {key: each if isinstance(each, int | float) else str(each) for key, each in settings.items()}
+            )
 
     def on_update(self, training: Training) -> None:
         if training.done % -(-training.updates // LOGGED_POINTS) == 0:

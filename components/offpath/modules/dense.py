@@ -1,7 +1,7 @@
-"""A linear layer with an optional ReLU, which uses oneDNN for large products on AMD's processors.
+"""A linear layer with an optional ReLU, which uses oneDNN for large products where that is faster.
 
-Torch sends float32 products to MKL, which is slower there. The choice depends on the processor and the shapes
-alone, so a seed's numbers never depend on a timing.
+Torch sends float32 products to MKL, which leaves AVX-512 unused on AMD's processors. The choice depends on
+the processor and the shapes alone, so a seed's numbers never depend on a timing.
 """
 
 import math
@@ -15,8 +15,9 @@ from torch import Tensor, nn
 
 _PROCESSOR = torch.cpu.get_capabilities()
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and _PROCESSOR["architecture"] == "x86_64"
-# With fewer multiplications than this, or on Intel's processors, oneDNN measures no faster.
-_min_multiplications = 50_000_000 if "AMD" in _PROCESSOR["cpu_name"] else math.inf
+_MKL_LAGS = "AMD" in _PROCESSOR["cpu_name"] and _PROCESSOR.get("avx512_f")
+# With fewer multiplications than this, the change of layout costs what oneDNN gains.
+_min_multiplications = 50_000_000 if _MKL_LAGS else math.inf
 
 
 class Dense(nn.Linear):

@@ -2,7 +2,13 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from offpath.modules.dense import HAS_ONEDNN, Dense, dense
+from offpath.modules.dense import HAS_ONEDNN, Dense, dense, onednn_from
+
+
+@pytest.fixture(autouse=True)
+def _on_any_processor():
+    with onednn_from(4_000_000):
+        yield
 
 
 @pytest.mark.skipif(not HAS_ONEDNN, reason="needs oneDNN on an x86 CPU")
@@ -50,3 +56,16 @@ def test_stacked_weights_give_torchs_values_and_gradients_under_each_transform(r
         atol=1e-5,
         rtol=1e-4,
     )
+
+
+@pytest.mark.parametrize("relu", [False, True])
+def test_forward_mode_gives_torchs_derivative(relu):
+    inputs, tangents = ((torch.randn(300, 200), torch.randn(150, 200), torch.randn(150)) for _ in range(2))
+    found = torch.func.jvp(lambda *each: dense(*each, relu=relu), inputs, tangents)
+    with onednn_from(float("inf")):
+        assert_close(
+            found,
+            torch.func.jvp(lambda *each: dense(*each, relu=relu), inputs, tangents),
+            atol=1e-4,
+            rtol=1e-4,
+        )
