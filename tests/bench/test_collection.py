@@ -26,9 +26,9 @@ TASKS = ["Reverse", "CartPole-v1", AIM, "Hopper-v5"]
 
 
 def loss_for(task):
-    loss = PCLLoss.from_specs(*task_specs(task), hidden=[8], recurrent=True)
+    loss = PCLLoss.from_specs(*task_specs(task), hidden=[128], recurrent=True)
     for weight in loss.parameters():
-        weight.data.normal_()
+        weight.data.normal_(0, 0.1)
     return loss
 
 

@@ -8,7 +8,7 @@ from tensordict.nn import dispatch
 from torch import Tensor
 from torchrl.modules import LSTMModule
 
-from offpath.modules.unrolling import WIDE, plan, repeats, sequences
+from offpath.modules.unrolling import plan, repeats, sequences, worth_merging
 
 # h and c, each as [sequences, layers, units].
 Memory = Sequence[Tensor]
@@ -39,8 +39,7 @@ class RaggedLSTMModule(LSTMModule):
         memory = stored or self._zeros(input, len(input))
         if stored and is_init.any():
             memory = [each.masked_fill(is_init.reshape(-1, 1, 1), 0) for each in stored]
-        alone = self._needs_own_rows(input, *memory) or len(input) < WIDE
-        if alone or not (found := repeats(input, *(each.flatten(1) for each in memory))):
+        if not (found := self._repeats(len(input), input, *memory)):
             output, memory = self._advance(input, 1, memory)
             return [output, *memory]
         chosen, kinds = found
@@ -49,9 +48,9 @@ class RaggedLSTMModule(LSTMModule):
 
     def _unroll(self, input: Tensor, stored: Memory, is_init: Tensor) -> list[Tensor]:
         starts, lengths = sequences(is_init)
-        found = None if stored or self._needs_own_rows(input) or len(starts) < WIDE else repeats(input)
+        found = None if stored else self._repeats(len(starts), input)
         memory = _taken(stored, starts) or self._zeros(input, len(starts))
-        stretches, places = plan(starts, lengths, found[1] if found else None)
+        stretches, places = plan(starts, lengths, found[1] if found else None, self.lstm.hidden_size)
         # Read at once, since each read costs the backward pass a whole batch of zeros.
         rows = [stretch.rows for stretch in stretches]
         parts = input.index_select(0, torch.cat(rows)).split([each.numel() for each in rows])
@@ -70,9 +69,13 @@ class RaggedLSTMModule(LSTMModule):
         ]
         return [torch.cat(outputs).index_select(0, places), *placed]
 
-    def _needs_own_rows(self, *inputs: Tensor) -> bool:
-        """Equal rows are not interchangeable if each gets a gradient or a dropout mask of its own."""
-        return bool(self.lstm.dropout) or any(each.requires_grad for each in inputs)
+    def _repeats(self, count: int, *inputs: Tensor) -> tuple[Tensor, Tensor] | None:
+        # Equal rows are not interchangeable if each gets a gradient or a dropout mask of its own.
+        if self.lstm.dropout or any(each.requires_grad for each in inputs):
+            return None
+        if not worth_merging(count // 2, self.lstm.hidden_size):
+            return None
+        return repeats(*(each.flatten(1) for each in inputs))
 
     def _advance(self, input: Tensor, steps: int, memory: Memory) -> tuple[Tensor, Memory]:
         """`input` and the output have the rows of one step after those of another."""

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from itertools import pairwise
 
 import torch
 from torch import Tensor
 
-# So many sequences or more go one step at a time. For fewer, a call costs more than its arithmetic.
-WIDE = 64
+# These two count sequences times units. Below the first, finding a step's repeats costs more than it saves.
+LEAST_SAVING = 6_000
+# From here on, single steps beat oneDNN's sequence kernel, which allocates a large workspace.
+WIDE = 32_000
 # With a larger share of distinct rows, gathering them costs what it saves.
 MOST_DISTINCT = 0.8
 
@@ -34,37 +35,42 @@ def sequences(is_init: Tensor) -> tuple[Tensor, Tensor]:
     return starts[order], lengths
 
 
-def plan(starts: Tensor, lengths: Tensor, kinds: Tensor | None) -> tuple[list[Stretch], Tensor]:
+def plan(starts: Tensor, lengths: Tensor, kinds: Tensor | None, units: int) -> tuple[list[Stretch], Tensor]:
     """The stretches, and where each row is among their outputs once these are laid end to end.
 
     With `kinds`, all sequences start from one state, and rows of one kind have equal inputs.
     """
     sizes = lengths.tolist()
     endings, total, count = Counter(sizes), sum(sizes), len(sizes)
-    ends = sorted({*sizes, *range(1, sizes[-WIDE] if count >= WIDE else 0)})
-    own = torch.arange(count)
     # Of each running sequence, or None while each has the column of its own number.
     columns = None if kinds is None else torch.zeros_like(starts)
     parents: Tensor | None
-    stretches, visited, places, placed = [], [], [], 0
-    for begin, end in pairwise([0, *ends]):
-        rows = starts + begin if end == begin + 1 else (torch.arange(begin, end)[:, None] + starts).flatten()
+    stretches, visited, places, placed, time = [], [], [], 0, 0
+    while count:
+        steps = 1 if kinds is not None or count * units >= WIDE else sizes[-count] - time
+        rows = starts + time if steps == 1 else (torch.arange(time, time + steps)[:, None] + starts).flatten()
         visited.append(rows)
-        if kinds is not None and columns is not None and end == begin + 1 and count >= WIDE:
+        if kinds is None or columns is None:
+            parents, columns = columns, None
+            places.append(torch.arange(placed, placed + rows.numel()))
+        else:
             chosen, merged = _groups(kinds.index_select(0, rows).add_(columns, alpha=total))
             rows, parents, columns = rows.index_select(0, chosen), columns.index_select(0, chosen), merged
             places.append(columns + placed)
-            # Sequences that have parted never meet again.
-            kinds = kinds if chosen.numel() < count else None
-        else:
-            parents, columns = columns, None
-            places.append(torch.arange(placed, placed + rows.numel()))
-        placed, ending = placed + rows.numel(), None
-        if ended := endings[end]:
-            ending, columns = (own[:count] if columns is None else columns).split([ended, count - ended])
+            # Sequences that have parted never meet again, so the next step would save no more.
+            kinds = kinds if worth_merging(count - chosen.numel(), units) else None
+        placed, time, ending = placed + rows.numel(), time + steps, None
+        if ended := endings[time]:
+            ending, columns = (torch.arange(count) if columns is None else columns).split(
+                [ended, count - ended]
+            )
             starts, count = starts[ended:], count - ended
-        stretches.append(Stretch(rows, end - begin, parents, ending))
-    return stretches, own.new_empty(total).index_copy_(0, torch.cat(visited), torch.cat(places))
+        stretches.append(Stretch(rows, steps, parents, ending))
+    return stretches, starts.new_empty(total).index_copy_(0, torch.cat(visited), torch.cat(places))
+
+
+def worth_merging(spared_rows: int, units: int) -> bool:
+    return spared_rows * units >= LEAST_SAVING
 
 
 def repeats(*parts: Tensor) -> tuple[Tensor, Tensor] | None:

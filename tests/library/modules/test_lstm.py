@@ -8,6 +8,13 @@ from offpath.modules import unrolling
 from offpath.modules.lstm import RaggedLSTMModule
 
 
+@pytest.fixture(autouse=True)
+def _small_thresholds(monkeypatch):
+    """With four units, 5 spared rows are worth merging, and 50 sequences go step by step."""
+    monkeypatch.setattr(unrolling, "LEAST_SAVING", 20)
+    monkeypatch.setattr(unrolling, "WIDE", 200)
+
+
 def make(layers=1, **options):
     return RaggedLSTMModule(3, 4, num_layers=layers, in_key="input", out_key="memory", **options).double()
 
