@@ -27,15 +27,14 @@ class Player:
 
     def act(self, observations: dict[str, Tensor]) -> Tensor:
         inputs = self.memory | observations | {"is_init": self.is_init}
-        outputs = self.policy(TensorDict(inputs, self.is_init.shape[:1], self.device))
-        following = outputs.get("next", None)
-        root = outputs.exclude("next", "action", "is_init", *observations)
-        self.memory = dict(root.items(True, True)) | dict(
-            () if following is None else following.items(True, True)
-        )
+        rows = TensorDict(inputs, self.is_init.shape[:1], self.device)
+        rows.update(self.policy(rows))
+        self.memory = dict(rows.exclude("next", "action", "is_init", *observations).items(True, True))
+        if (following := rows.get("next", None)) is not None:
+            self.memory.update(following.items(True, True))
         self.is_init = torch.zeros_like(self.is_init)
         # A copy, since the action is kept and a policy may use its output again.
-        return outputs.get("action").clone()
+        return rows.get("action").clone()
 
     def keep(self, rows: Tensor) -> None:
         """Go on with these of the episodes."""

@@ -57,3 +57,13 @@ def test_the_curriculum_counts_each_episode_once(policy, levels):
         play_episodes(env, policy)
         reached.append(env.level)
     assert reached == levels
+
+
+def test_a_policy_may_return_its_action_alone_and_reuse_the_tensor():
+    buffer, clock = torch.zeros(3, dtype=torch.long), iter(range(4))
+
+    def policy(rows):
+        return rows.select().set("action", buffer.fill_(next(clock) % 2).masked_fill_(rows["done"][:, 0], 0))
+
+    steps = play_episodes(make("SyntheticTree", 3), policy)
+    assert steps["action"].tolist() == [0, 1, 0, 1] * 3
