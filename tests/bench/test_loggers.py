@@ -19,7 +19,7 @@ def logged(out, logger):
 
 
 def from_tensorboard(folder, name):
-    (events,) = folder.glob("events.out.tfevents.*")
+    (events,) = folder.glob("*/events.out.tfevents.*")
     return {each.step: each.value for each in EventAccumulator(str(events)).Reload().Scalars(name)}
 
 

@@ -65,7 +65,7 @@ def trained_in_stretches(runs, out, stretches, **settings):
     ],
 )
 def test_a_resumed_run_ends_with_the_very_same_numbers(tmp_path, algorithm, task, regime, options):
-    settings = {"updates": 40 if regime == "online" else 20, "behaviour": SMALL}
+    settings = {"updates": 40 if regime.startswith("online") else 20, "behaviour": SMALL}
     runs = [prepared(grid(algorithm, task, regime, small(algorithm) | options, **settings), 0)]
     train(runs, tmp_path / "whole", CPU, quiet, NEVER)
     trained_in_stretches(runs, tmp_path / "cut", [1, 4, 9])

@@ -46,17 +46,22 @@ class Stack:
 
     @contextmanager
     def holding(self, row: Sequence[Tensor]) -> Iterator[None]:
-        """A plain attribute hides a registered one. `to_module` would lose the critics' dimension."""
-        own = {module: dict(vars(module)) for module, _, _ in self._slots}
+        """`to_module` would lose the critics' dimension, and knows nothing of numbers."""
+        owners = {module for module, _, _ in self._slots}
+        tables = [table for each in owners for table in (vars(each), each._parameters, each._buffers)]
+        saved = [(table, dict(table)) for table in tables]
         try:
             for module, name, make in self._slots:
+                registered = [table for table in (module._parameters, module._buffers) if name in table]
+                # A plain attribute hides a set of parameters, which is registered as a module.
+                (registered or [vars(module)])[0][name] = make(row)
                 # TorchRL caches detached weights, which would outlive this call.
-                vars(module).update({name: make(row), "_cache": {}})
+                vars(module)["_cache"] = {}
             yield
         finally:
-            for module, attributes in own.items():
-                vars(module).clear()
-                vars(module).update(attributes)
+            for table, entries in saved:
+                table.clear()
+                table.update(entries)
 
     def release(self) -> None:
         """Give each module its own memory back, so that views which were taken of it earlier hold again."""
