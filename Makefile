@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+FIRST_RELEASE := 5110401
 
-.PHONY: quick leaderboard test test-gpu lint
+.PHONY: quick leaderboard speed gpu-check test test-gpu lint
 
 quick: $(VENV)/.installed
 	$(BIN)/offpath run quick
@@ -10,6 +11,15 @@ quick: $(VENV)/.installed
 leaderboard: $(VENV)/.installed
 	$(BIN)/offpath report leaderboard $(wildcard results/cpu results/cpu-*) --out leaderboard
 	$(BIN)/python -m offpath_leaderboard
+
+# The table behind docs/speed.md. d3rlpy and the first release are timed in turn with the rest.
+speed: $(VENV)/.installed results/d3rlpy/.installed
+	mkdir -p results/first-release
+	git archive $(FIRST_RELEASE) | tar -x -C results/first-release
+	$(BIN)/python benchmarks/against_first_release.py results/first-release results/d3rlpy/bin/python
+
+gpu-check: $(VENV)/.installed
+	$(BIN)/python benchmarks/gpu_check.py
 
 test: $(VENV)/.installed
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
@@ -26,4 +36,9 @@ lint: $(VENV)/.installed
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --editable '.[bench,slurm,dev]'
+	touch $@
+
+results/d3rlpy/.installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install d3rlpy
 	touch $@

@@ -35,7 +35,5 @@ def build(context):
     agent = cloner(
         lambda action: action + torch.randn_like(action), weight=options.weight, rate=options.learning_rate
     )
-    # Keeps the first actions within the task's bounds.
-    agent.policy.module.bias.data.fill_(5)
     agent.loss.to(context.device)
     return agent

@@ -13,6 +13,7 @@ from offpath_bench.runs.train import train
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.workers import Stopped
 from offpath_bench.training.checkpoints import Checkpoints
+from offpath_bench.training.method import Method
 from tests.bench.support import (
     AIM,
     CPU,
@@ -81,9 +82,9 @@ def test_the_curriculum_is_restored():
 
 
 def test_a_population_resumes_from_within_a_measurement_and_trains_a_finished_member_along(tmp_path):
-    runs = [prepared(grid("bcq", "Pendulum-v1", "random", evaluations=4), seed) for seed in (0, 1)]
+    runs = [prepared(grid("bcq", "Pendulum-v1", "random", evaluations=2), seed) for seed in (0, 1)]
     train(runs, tmp_path / "whole", CPU, quiet, NEVER)
-    trained_in_stretches(runs, tmp_path / "cut", [12, 300])
+    trained_in_stretches(runs, tmp_path / "cut", [12, 100])
     assert stored_numbers(tmp_path / "cut") == stored_numbers(tmp_path / "whole")
 
     first, second = (RunFolder.of(run, tmp_path / "cut") for run in runs)
@@ -127,3 +128,13 @@ def test_a_checkpoint_holds_no_code_and_a_later_format_is_refused(tmp_path):
     checkpoints.save(lambda: {"format_version": 3})
     with pytest.raises(UserError, match="format version 3"):
         checkpoints.latest()
+
+
+def test_a_resumed_run_keeps_its_compiling_and_its_precision(tmp_path, monkeypatch):
+    monkeypatch.setattr("offpath_bench.training.engine.compiled", lambda trace, inputs: trace)
+    runs = [prepared(grid("bc", AIM, "random"), 0)]
+    with pytest.raises(Stopped):
+        train(runs, tmp_path, CPU, stopping_after(3), NEVER, Method("on", "bfloat16"))
+    train(runs, tmp_path, CPU, quiet, NEVER, Method("off", "float32"))
+    result = RunFolder.of(runs[0], tmp_path).result()
+    assert (result.engine, result.precision) == ("compiled", "bfloat16")

@@ -80,19 +80,21 @@ def test_the_floor_counts_the_products_inside_an_lstm():
 
 
 def test_the_benchmark_writes_its_table_and_lets_a_plan_estimate_hours(offpath, tmp_path, monkeypatch):
-    def smaller(algorithm, options, device):
-        return contests.contest(algorithm, {"hidden": [8], "batch_size": 4 if options else 8}, device)
-
-    monkeypatch.setattr(benchmark, "contest", smaller)
-    monkeypatch.setattr(benchmark, "QUICK", {name: benchmark.QUICK[name] for name in ("bcq", "pcl")})
+    sizes = {"paper": {"hidden": [8], "batch_size": 8}, "quick": {"hidden": [8], "batch_size": 4}}
+    monkeypatch.setattr(benchmark, "MLP_SIZES", sizes)
+    monkeypatch.setattr(benchmark, "LSTM_SIZES", sizes)
+    monkeypatch.setattr(
+        benchmark, "EVALUATIONS", {"two seeds": ("quick", 2, {"value_pairs": 2, "value_steps": 3})}
+    )
+    monkeypatch.setattr(benchmark, "POPULATION", {"cpu": 2})
     assert "run `offpath speed` first" in offpath("plan", "quick").stdout
-    benchmark.run_benchmark(tmp_path, "cpu", 0, 1000, None)
+    benchmark.run_benchmark(tmp_path, "cpu", 0, 1000, None, "off")
     table = pd.read_csv(tmp_path / "speed.csv").set_index(["work", "size", "route"]).sort_index()
-    assert set(table.loc["bcq", "paper"].index) == {
-        *(contests.BASELINE, contests.USER, contests.HARNESS, contests.TOGETHER, "floor")
-    }
-    assert table["speedup"]["pcl", "quick", contests.BASELINE] == 1
-    assert table["gigabytes"].count() == 1 and len(table.loc["sampling"]) == 2
+    routes = {contests.BASELINE, contests.USER, contests.HARNESS, "harness, 2 seeds, each", "floor"}
+    assert set(table.loc["bcq", "quick"].index) == routes
+    assert table["speedup"]["pcl iteration", "quick", contests.BASELINE] == 1
+    assert table["milliseconds"]["evaluation", "two seeds", contests.HARNESS] > 0
+    assert table["gigabytes"].count() == 2
     assert re.search(r"roughly [\d.]+ hours of one worker on cpu", offpath("plan", "quick").stdout)
 
 

@@ -63,17 +63,17 @@ class Blueprint:
     ) -> tuple[Agent, TensorDictModuleBase]:
         """The agent, and the policy that is scored and saved. With a `builder`, no name is imported."""
         task, known = self.task, ALGORITHMS.get(self.algorithm)
-        observation_spec, action_spec = task_specs(task)
-        context = Context(
-            observation_spec=observation_spec,
-            action_spec=action_spec,
-            options=(known.options if known else UserOptions)(**self.options),
-            device=device,
-            network="lstm" if task.kind == "algorithmic" else "table" if task.kind == "tree" else "mlp",
-            updates=self.updates,
-            return_range=return_range,
-        )
         with seeded(stream_seed(seed, "weights"), device):
+            observation_spec, action_spec = task_specs(task)
+            context = Context(
+                observation_spec=observation_spec,
+                action_spec=action_spec,
+                options=(known.options if known else UserOptions)(**self.options),
+                device=device,
+                network="lstm" if task.kind == "algorithmic" else "table" if task.kind == "tree" else "mlp",
+                updates=self.updates,
+                return_range=return_range,
+            )
             agent = (builder or find_builder(self.algorithm))(context)
         if not isinstance(agent, Agent):
             raise UserError(f"the builder must return an offpath_bench.Agent, got {type(agent).__name__}")
