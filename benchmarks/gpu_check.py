@@ -40,7 +40,8 @@ def stages(device: str, out: Path) -> list[list[Step]]:
 
     def offpath(name: str, seconds: float, *arguments: object) -> Step:
         shared = ["--device", device, "--out", out / name]
-        return Step(name, ["-m", "offpath_bench", *map(str, [*arguments, *shared])], seconds)
+        command = ["benchmarks/toy_speed.py"] if is_toy and name == "speed" else ["-m", "offpath_bench"]
+        return Step(name, [*command, *map(str, [*arguments, *shared])], seconds)
 
     tests = ["-m", "pytest", "-q", "-m", "gpu", *(["tests/bench/test_engines.py"] if is_toy else ["-n", "6"])]
     toy = MATRICES / "gpu_check_toy.toml"
@@ -92,4 +93,7 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, default=Path("results", time.strftime("gpu-check-%Y%m%d-%H%M%S")))
     folder, (chosen, *_) = parser.parse_args().out.resolve(), resolve_devices("auto")
     print(f"On {chosen}{', at a toy size' * (chosen == 'cpu')}; results go to {folder}", flush=True)
+    # Neither a toy's speeds nor its datasets belong in the user's cache.
+    if chosen == "cpu":
+        os.environ["OFFPATH_CACHE_DIR"] = str(folder / "cache")
     sys.exit(not check(stages(chosen, folder), folder))

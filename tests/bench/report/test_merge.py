@@ -100,6 +100,15 @@ def test_a_result_takes_a_failures_place_and_two_results_clash(tmp_path):
         merge_runs([first, folder_with(tmp_path / "other", one_run(), final_return=3.0)])
 
 
+def test_a_preferred_source_settles_a_clash_with_its_result_and_its_curve(tmp_path):
+    (run,) = one_run()
+    for name, value in {"low": 1.0, "high": 3.0}.items():
+        record(run, tmp_path / name, [POINT | {"return_mean": value}], final_return=value)
+        published([run], tmp_path / name)
+    results = merge([tmp_path / "low", tmp_path / "high"], preferred=tmp_path / "high")
+    assert [*results.runs["final_return"], *results.curves["return_mean"]] == [3.0, 3.0]
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
