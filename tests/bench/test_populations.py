@@ -71,7 +71,7 @@ def test_a_member_equals_itself_under_torchs_own_adam_whatever_becomes_of_anothe
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_a_members_curve_is_the_one_that_it_has_alone(device):
+def test_a_members_curve_is_the_one_that_it_has_alone(device, monkeypatch):
     """Hopper's episodes end at different times, and BCQ's policy draws noise."""
     sweep = grid(
         "bcq", "Hopper-v5", "random", SMALL | {"gamma": [0.5, 0.99], "max_perturbation": 0.5}, updates=2
@@ -79,10 +79,11 @@ def test_a_members_curve_is_the_one_that_it_has_alone(device):
 
     def points(members):
         records = [each.record for each in members]
-        fitted(members, callbacks=[Curve(records, Measurement(1, 3, 4, 20), quiet)])
+        fitted(members, callbacks=[Curve(records, Measurement(1, 3, 4, 20), torch.device(device), quiet)])
         return [each.points[0] for each in records]
 
     alone = [points([each])[0] for each in members_of(sweep, [0, 1], device)]
+    monkeypatch.setattr("offpath_bench.evaluation.acting.TRACED_AFTER", 5)
     assert points(members_of(sweep, [0, 1], device)) == [
         pytest.approx(each, rel=1e-3, abs=1e-5) for each in alone
     ]

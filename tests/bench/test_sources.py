@@ -15,6 +15,7 @@ from offpath_bench.training.priorities import Priorities
 from offpath_bench.training.update import Alone, update
 from tests.bench.support import (
     AIM,
+    CPU,
     SMALL,
     batches,
     fitted,
@@ -141,7 +142,7 @@ def test_each_seed_draws_its_own_tree_and_is_scored_on_it():
         member = member_of(grid("pcl", "SyntheticTree", "online", updates=1), seed)
         best, table = member.source.fresh.env.base_env.best_actions, next(member.record.policy.parameters())
         table.data[: len(best), 1] = 200 * best - 100
-        fitted([member], callbacks=[Curve([member.record], Measurement(), quiet)])
+        fitted([member], callbacks=[Curve([member.record], Measurement(), CPU, quiet)])
         return best, member.record.points[0]["return_mean"]
 
     (first, score), (second, _) = solved(0), solved(1)

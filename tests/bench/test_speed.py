@@ -48,7 +48,7 @@ def pairs_of_weights(contest):
 @pytest.mark.parametrize("algorithm", ["bcq", "discrete_bcq", "pcl", "unified_pcl"])
 def test_a_baseline_computes_the_same_losses_and_gradients(algorithm):
     if algorithm.endswith("pcl"):
-        contest = contests.on_episodes(algorithm, {"hidden": [16], "batch_size": 6}, CPU)
+        contest = contests.on_episodes(algorithm, {"hidden": [16], "batch_size": 6}, CPU, ExitStack())
     else:
         with ExitStack() as stack:
             contest = contests.on_transitions(

@@ -1,59 +1,74 @@
 """The policies of a population as one call, for the episodes of all of them."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
 
-from offpath_bench.training.noise import OwnNoise
+from offpath_bench.tasks.episodes import Act
+from offpath_bench.training.noise import OwnNoise, count_normals, taking_from
+from offpath_bench.training.recording import Function, traced
 from offpath_bench.training.stack import Stack
+
+# A trace, which gives the same numbers, takes about as long to make as this many calls save.
+TRACED_AFTER = 100
 
 
 class Actors:
-    def __init__(self, policies: Sequence[nn.Module], device: torch.device) -> None:
-        self.policies, self.device = policies, device
-        self.stack = Stack(policies, device) if len(policies) > 1 else None
+    """For policies with fixed shapes, on vector observations."""
 
-    def acting(
-        self, members: Sequence[int], seeds: Sequence[int], episodes: int
-    ) -> Callable[[Tensor, Tensor], Tensor]:
-        """From observations and their episodes' ascending indices to actions. Each member has `episodes`.
+    def __init__(self, policies: Sequence[nn.Module], observation_size: int, device: torch.device) -> None:
+        self.first, self.device, self.stack = policies[0], device, Stack(policies, device)
+        row = TensorDict(observation=torch.zeros(1, observation_size, device=device), batch_size=1)
+        self.normals_per_row = count_normals(lambda: self.first(row))
+        self._calls, self._traces = Counter[torch.Size](), dict[torch.Size, Function]()
 
-        The random numbers that a policy draws depend on its seed, the episode and the step alone.
-        """
+    def acting(self, members: Sequence[int], seeds: Sequence[int], episodes: int) -> Act:
+        """Each member has `episodes`. Its noise depends on its seed, the episode and the step alone."""
         streams = [np.random.default_rng(seed) for seed in seeds]
-        weights: dict[tuple[int, ...], list[Tensor]] = {}
+        chosen, weights = list[int](), list[Tensor]()
 
         def act(observations: Tensor, ids: Tensor) -> Tensor:
-            live, firsts, counts = np.unique(ids.numpy() // episodes, return_index=True, return_counts=True)
+            nonlocal chosen, weights
+            owners, own_ids = np.divmod(ids.numpy(), episodes)
+            live, firsts, counts = np.unique(owners, return_index=True, return_counts=True)
+            if chosen != (wanted := [members[each] for each in live]):
+                chosen, weights = wanted, [each[wanted] for each in self.stack.tensors]
             places = np.arange(counts.max())
             # A member with fewer running episodes than another repeats its last.
-            rows = torch.from_numpy(firsts[:, None] + np.minimum(places, counts[:, None] - 1))
-            slots = torch.arange(len(live))[:, None] * episodes + ids[rows] % episodes
-
-            def choose(policy: nn.Module, seen: Tensor, own_slots: Tensor) -> Tensor:
-                def normals(count: int) -> Tensor:
-                    shape = episodes, -(-count // len(places))
-                    drawn = np.concatenate(
-                        [streams[each].standard_normal(shape, np.float32) for each in live]
-                    )
-                    return torch.from_numpy(drawn).to(self.device)[own_slots].flatten()[:count]
-
-                with OwnNoise(normals):
-                    return policy(TensorDict(observation=seen, batch_size=len(places)))["action"]
-
-            inputs, chosen = (
-                (observations[rows].to(self.device), slots.to(self.device)),
-                [members[i] for i in live],
+            rows = firsts[:, None] + np.minimum(places, counts[:, None] - 1)
+            shape = episodes, self.normals_per_row
+            noise = [
+                streams[each].standard_normal(shape, np.float32)[own]
+                for each, own in zip(live, own_ids[rows], strict=True)
+            ]
+            inputs = (
+                torch.from_numpy(each).to(self.device)
+                for each in (observations.numpy()[rows], np.stack(noise))
             )
-            if self.stack is None or len(live) == 1:
-                return choose(self.policies[chosen[0]], *(each[0] for each in inputs)).cpu()
-            if (key := tuple(chosen)) not in weights:
-                weights.clear()
-                weights[key] = [each[chosen] for each in self.stack.tensors]
-            actions = self.stack.map(lambda *own: choose(self.policies[0], *own), weights[key], *inputs)
-            return actions.cpu()[torch.from_numpy(places < counts[:, None])]
+            actions = self._call(*inputs, *weights)["action"].cpu().numpy()
+            return torch.from_numpy(actions[places < counts[:, None]])
 
         return act
+
+    def _call(self, *inputs: Tensor) -> dict[str, Tensor]:
+        self._calls[shape := inputs[0].shape] += 1
+        if self._calls[shape] == TRACED_AFTER:
+            # A policy that cannot be traced runs as it is.
+            with suppress(RuntimeError):
+                self._traces[shape] = traced(lambda *each: self._choose(*each), inputs)
+        return self._traces.get(shape, self._choose)(*inputs)
+
+    def _choose(self, observations: Tensor, noise: Tensor, *weights: Tensor) -> dict[str, Tensor]:
+        def choose(seen: Tensor, normals: Tensor) -> Tensor:
+            with OwnNoise(taking_from(normals)):
+                return self.first(TensorDict(observation=seen, batch_size=len(seen)))["action"]
+
+        if len(observations) > 1:
+            return {"action": self.stack.map(choose, weights, observations, noise)}
+        with self.stack.holding([each[0] for each in weights]):
+            return {"action": choose(observations[0], noise[0])[None]}

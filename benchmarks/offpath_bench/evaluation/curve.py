@@ -11,12 +11,14 @@ from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 
 from offpath_bench.algorithms.blueprint import Blueprint
+from offpath_bench.algorithms.registry import find_algorithm
 from offpath_bench.evaluation.acting import Actors
 from offpath_bench.evaluation.rollouts import greedy_returns, returns
 from offpath_bench.evaluation.runaway import runaway_value
 from offpath_bench.evaluation.settings import Measurement
 from offpath_bench.support.seeding import stream_seed
 from offpath_bench.support.streams import CPU, greedy
+from offpath_bench.tasks.episodes import Act, as_act
 from offpath_bench.tasks.states import STATE_KEY
 from offpath_bench.training.loop import Callback, Training
 
@@ -48,18 +50,21 @@ class Curve(Callback):
         self,
         records: Sequence[Record],
         measurement: Measurement,
+        device: torch.device,
         poll: Callable[[float], object],
         on_point: Callable[[int], object] = lambda member: None,
         threads: int = 1,
     ) -> None:
         self.records, self.measurement, self.threads = records, measurement, threads
-        self.poll, self.on_point = poll, on_point
+        self.poll, self.on_point, self.share = poll, on_point, 0.0
+        self.task = records[0].blueprint.task
+        # The PCL paper's envs are stepped with the policy, and their networks are small.
+        self.device = CPU if self.task.from_pcl_paper else device
         updates, points = records[0].blueprint.updates, measurement.evaluations
         self.marks = {-(-updates * point // points) for point in range(1, points + 1)}
         self.waiting: list[tuple[int, Snapshot]] = []
 
     def on_start(self, training: Training) -> None:
-        self.device, self.share = training.device, training.done / training.updates
         self.on_iteration(training)
 
     def on_update(self, training: Training) -> None:
@@ -90,11 +95,11 @@ class Curve(Callback):
 
     def measure(self, snapshots: dict[int, Snapshot]) -> list[Point]:
         """The whole points of these members' snapshots."""
-        points, task = [dict(each["point"]) for each in snapshots.values()], self.records[0].blueprint.task
-        if not task.has_simulator:
+        points = [dict(each["point"]) for each in snapshots.values()]
+        if not self.task.has_simulator:
             return points
         for index, snapshot in snapshots.items():
-            self._actors.policies[index].load_state_dict(snapshot["weights"])
+            self._policies[index].load_state_dict(snapshot["weights"])
         with greedy(stream_seed(self.records[0].seed, "evaluation"), self.device):
             for point, own in zip(points, self._returns(list(snapshots)), strict=True):
                 point |= {"return_mean": own.mean().item(), "episode_std": own.std(correction=0).item()}
@@ -104,16 +109,19 @@ class Curve(Callback):
         return points
 
     @cached_property
+    def _policies(self) -> list[TensorDictModuleBase]:
+        return [record.blueprint.blank_policy(self.device) for record in self.records]
+
+    @cached_property
     def _actors(self) -> Actors:
-        # The PCL paper's envs are stepped with the policy, and their networks are small.
-        device = CPU if self.records[0].blueprint.task.from_pcl_paper else self.device
-        return Actors([record.blueprint.blank_policy(device) for record in self.records], device)
+        assert self.task.spaces is not None
+        return Actors(self._policies, self.task.spaces.observation_size, self.device)
 
     def _returns(self, members: list[int]) -> Tensor:
-        task, count = self.records[0].blueprint.task, self.measurement.evaluation_episodes
+        task, count = self.task, self.measurement.evaluation_episodes
         seeds = self._seeds(members, "evaluation")
         if task.from_pcl_paper:
-            (policy,) = self._actors.policies
+            (policy,) = self._policies
             with policy.register_forward_pre_hook(lambda *_: self._poll()):
                 return greedy_returns(task, policy, count, seeds[0])[None]
         resets = [stream_seed(seed, episode) for seed in seeds for episode in range(count)]
@@ -125,7 +133,7 @@ class Curve(Callback):
         seeds = self._seeds(members, "true values")
         gammas = [self.records[index].blueprint.options["gamma"] for index in members]
         return returns(
-            replace(self.records[0].blueprint.task, time_limit=self.measurement.value_steps),
+            replace(self.task, time_limit=self.measurement.value_steps),
             self._act(members, seeds, count),
             [seed for seed in seeds for _ in range(count)],
             gamma=torch.tensor(gammas, dtype=torch.float64).repeat_interleave(count),
@@ -136,8 +144,11 @@ class Curve(Callback):
     def _seeds(self, members: list[int], stream: str) -> list[int]:
         return [stream_seed(self.records[index].seed, stream) for index in members]
 
-    def _act(self, members: list[int], seeds: list[int], episodes: int) -> Callable[[Tensor, Tensor], Tensor]:
-        act = self._actors.acting(members, seeds, episodes)
+    def _act(self, members: list[int], seeds: list[int], episodes: int) -> Act:
+        if find_algorithm(self.records[0].blueprint.algorithm).has_fixed_shapes(self.task):
+            act = self._actors.acting(members, seeds, episodes)
+        else:
+            act = as_act(self._policies[0], self.device)
 
         def polled(observations: Tensor, ids: Tensor) -> Tensor:
             self._poll()

@@ -113,7 +113,7 @@ def _train_ddpg(
     source, record = CollectedSteps(blueprint, agent, seed, CPU), Record(blueprint, seed, policy)
     # A grid's own would make another dataset for each way of measuring.
     measurement = Measurement(evaluations=min(-(-recipe.steps // EVALUATION_STEPS), MAX_EVALUATIONS))
-    checkpoints.others["curve"] = curve = Curve([record], measurement, report)
+    checkpoints.others["curve"] = curve = Curve([record], measurement, CPU, report)
     callbacks = [checkpoints, curve, Progress(report)]
     # A recipe keeps its bytes, and compiled code or another library's products would round differently.
     with onednn_from(ONEDNN_MULTIPLICATIONS):

@@ -90,7 +90,7 @@ def _train(
         if index in loggers:
             loggers[index].log("eval", {name: points[-1].get(name) for name in LOGGED}, points[-1]["updates"])
 
-    curve = Curve(records, runs[0].cell.measurement, report, on_point, method.threads)
+    curve = Curve(records, runs[0].cell.measurement, device, report, on_point, method.threads)
     checkpoints = Checkpoints(path, interval, {"curve": curve})
     training = fit(
         [each.agent for each in parts],
@@ -101,7 +101,7 @@ def _train(
         compile=method.compile,
         precision=method.precision,
     )
-    training.seconds["setup"] += setup
+    training.seconds.update({"setup": setup})
     for index, folder in folders.items():
         _finish(runs[index], parts[index], training, folder, partial(report, 1.0))
     checkpoints.clear()

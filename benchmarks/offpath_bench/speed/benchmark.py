@@ -82,7 +82,6 @@ def run_benchmark(
 def _contests(
     device: torch.device, compile: Compile
 ) -> Iterator[tuple[str, str, Callable[[ExitStack], Contest]]]:
-    """Each is to be made before the next is asked for."""
     for algorithm in ("bcq", "discrete_bcq"):
         for name, options in MLP_SIZES.items():
             # One core is full with a single run of BCQ at the paper's size.
@@ -97,9 +96,13 @@ def _contests(
     for name, options in LSTM_SIZES.items():
         yield "pcl iteration", name, partial(contests.whole_iteration, options, device)
         for algorithm in ("pcl", "unified_pcl"):
-            yield algorithm, name, lambda stack: contests.on_episodes(algorithm, options, device)  # noqa: B023
-    for name, (networks, *rest) in EVALUATIONS.items():
-        yield "evaluation", name, lambda stack: contests.evaluation(MLP_SIZES[networks], *rest, device)  # noqa: B023
+            yield algorithm, name, partial(contests.on_episodes, algorithm, options, device)
+    for name, (networks, seeds, measurement) in EVALUATIONS.items():
+        yield (
+            "evaluation",
+            name,
+            partial(contests.evaluation, MLP_SIZES[networks], seeds, measurement, device),
+        )
 
 
 def _d3rlpy(python: Path, device: torch.device, work: str, options: Options) -> Any:

@@ -1,4 +1,7 @@
-"""The same work by each route: in the harness, in a user's loop, and as plain PyTorch."""
+"""The same work by each route: in the harness, in a user's loop, and as plain PyTorch.
+
+Each function is handed a stack, which ends what it starts.
+"""
 
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -107,7 +110,7 @@ def _users_loop(loss: BCQLoss | DiscreteBCQLoss, steps: TensorDictBase, batch_si
     return repeated(step)
 
 
-def on_episodes(algorithm: str, options: Options, device: torch.device) -> Contest:
+def on_episodes(algorithm: str, options: Options, device: torch.device, stack: ExitStack) -> Contest:
     """An update on replayed episodes of Copy as they are once it is solved: 30 to 32 steps each."""
     (run,) = planned(algorithm, "Copy", "online", options | {"front_padding": False})
     (parts,), count, (units,) = (
@@ -117,6 +120,7 @@ def on_episodes(algorithm: str, options: Options, device: torch.device) -> Conte
     )
     source = parts.source
     assert isinstance(source, CollectedEpisodes) and source.buffer is not None
+    stack.callback(source.close)
     buffer, env = source.buffer, pcl_paper_env(run.task, level=30, batch_size=count, device=device)
     buffer.extend(env.rollout(run.task.time_limit, env.solve, break_when_all_done=True).select(*source.kept))
     steps = buffer[torch.arange(count)]
@@ -147,14 +151,19 @@ def whole_iteration(options: Options, device: torch.device, stack: ExitStack) ->
     return Contest(options, {BASELINE: repeated(plain.iterate), HARNESS: harness})
 
 
-def evaluation(options: Options, seeds: int, measurement: Options, device: torch.device) -> Contest:
+def evaluation(
+    options: Options, seeds: int, measurement: Options, device: torch.device, stack: ExitStack
+) -> Contest:
     """One point of BCQ's curve on HalfCheetah, whose episodes are equally long under any policy."""
     runs = planned("bcq", "HalfCheetah-v5", "random", options, seeds, **measurement)
     members, threads = assemble(runs, device), cores() if device.type == "cuda" else 1
     curve = Curve(
-        [each.record for each in members], runs[0].cell.measurement, lambda share: None, threads=threads
+        [each.record for each in members],
+        runs[0].cell.measurement,
+        device,
+        lambda share: None,
+        threads=threads,
     )
-    curve.device, curve.share = device, 0
     snapshots = {index: _snapshot(each, runs[0].cell.value_pairs) for index, each in enumerate(members)}
     return Contest(runs[0].cell.options, {HARNESS: repeated(lambda: curve.measure(snapshots))})
 

@@ -1,7 +1,7 @@
 """Taking updates by the fastest route that their agents allow."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
@@ -40,16 +40,13 @@ class Engine:
 
     def step(self, batch: TensorDictBase, number: int) -> Terms:
         """The update with this number, counted from 1."""
-        turns = {
-            "actor": number % self.first.actor_period == 0,
-            "targets": number % self.first.target_period == 0,
-        }
+        turns = number % self.first.actor_period == 0, number % self.first.target_period == 0
         terms = self._update(batch, number, turns)
         self.learner.step_schedulers()
         return terms
 
-    def _update(self, batch: TensorDictBase, number: int, turns: dict[str, bool]) -> Terms:
-        return update(self.learner, batch, bfloat16=self.bfloat16, **turns)
+    def _update(self, batch: TensorDictBase, number: int, turns: tuple[bool, bool]) -> Terms:
+        return update(self.learner, batch, None, *turns, self.bfloat16)
 
 
 class RecordingEngine(Engine):
@@ -75,18 +72,18 @@ class RecordingEngine(Engine):
         # One for each combination of the actor's and the targets' turns.
         self._replays: dict[tuple[bool, ...], Function] = {}
 
-    def _update(self, batch: TensorDictBase, number: int, turns: dict[str, bool]) -> Terms:
+    def _update(self, batch: TensorDictBase, number: int, turns: tuple[bool, bool]) -> Terms:
         if self._normal_count is None:
             self._prepare(batch, number)
-        inputs, key = [*map(batch.get, self._keys), *self._normals(number)], tuple(turns.values())
-        if key not in self._replays:
-            layout = self._keys, batch.shape, len(self.seeds) == 1 and isinstance(self.learner, Population)
-            function = partial(
-                _update_from_tensors, self.learner, *layout, turns | {"bfloat16": self.bfloat16}
-            )
-            self._replays[key] = self._record(function, inputs)
+        inputs = [*map(batch.get, self._keys), *self._normals(number)]
+        if turns not in self._replays:
+            is_stack_of_one = len(self.seeds) == 1 and isinstance(self.learner, Population)
+            shape, settings = (1, *batch.shape) if is_stack_of_one else batch.shape, (*turns, self.bfloat16)
+            function: Function = partial(_from_tensors, self.learner, self._keys, shape, settings)
+            function = partial(_as_one_member, function) if is_stack_of_one else function
+            self._replays[turns] = self._record(function, inputs)
         with torch.no_grad():
-            return self._replays[key](*inputs)
+            return self._replays[turns](*inputs)
 
     def _prepare(self, batch: TensorDictBase, number: int) -> None:
         self._keys = sorted(batch.keys(True, True), key=str)
@@ -146,23 +143,20 @@ class RecordingEngine(Engine):
             raise UserError(f"the loss cannot join a population: {first_line(error)}") from error
 
     def _attempt(
-        self, record: "type[CudaGraph] | Function", function: Function, inputs: Sequence[Tensor]
+        self, record: Callable[..., Function], function: Function, inputs: Sequence[Tensor]
     ) -> Function:
         with undone(self.learner.state()), torch.random.fork_rng([]), torch.no_grad():
-            return record(function, inputs)  # type: ignore[return-value]
+            return record(function, inputs)
 
 
 @torch.enable_grad()
-def _update_from_tensors(
-    learner: Learner,
-    keys: list[object],
-    shape: torch.Size,
-    adds_members: bool,
-    settings: dict[str, bool],
-    *inputs: Tensor,
+def _from_tensors(
+    learner: Learner, keys: list[object], shape: Sequence[int], settings: Sequence[bool], *inputs: Tensor
 ) -> Terms:
-    if adds_members:
-        inputs, shape = tuple(each[None] for each in inputs), torch.Size([1, *shape])
-    batch = TensorDict(dict(zip(keys, inputs, strict=False)), shape)
-    terms = update(learner, batch, *inputs[len(keys) :], **settings)
-    return {name: term[0] for name, term in terms.items()} if adds_members else terms
+    """The inputs are the batch's entries, and then the loss's noise if it draws any."""
+    normals = inputs[-1] if len(inputs) > len(keys) else None
+    return update(learner, TensorDict(dict(zip(keys, inputs, strict=False)), shape), normals, *settings)
+
+
+def _as_one_member(function: Function, *inputs: Tensor) -> Terms:
+    return {name: term[0] for name, term in function(*(each[None] for each in inputs)).items()}

@@ -1,7 +1,7 @@
 """From agents and sources, as a caller has them, to a finished training."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeAlias, TypeVar, get_args
 
 import torch
 from torchrl.data import RandomSampler, ReplayBuffer
@@ -17,7 +17,7 @@ from offpath_bench.training.source import Sampled, Source
 from offpath_bench.training.stored_steps import StoredSteps
 
 T = TypeVar("T")
-AnySource = Source | LoadedLogs | ReplayBuffer
+AnySource: TypeAlias = Source | LoadedLogs | ReplayBuffer
 
 # With fewer updates of all members than this, compiling takes longer than it saves. See docs/speed.md.
 COMPILED_FROM = 50_000
@@ -39,7 +39,7 @@ def fit(
     A source is what `load_logs` returns, or a TorchRL replay buffer with a batch size. Give one source and
     one seed for all the agents, or a list with one for each.
     """
-    listed = list(agents) if isinstance(agents, list | tuple) else [agents]
+    listed: list[Any] = list(agents) if isinstance(agents, list | tuple) else [agents]
     _require_settings(listed, updates, compile, precision)
     device = listed[0].optimizer.param_groups[0]["params"][0].device
     seeds, datasets = _for_each(listed, seed, "seeds"), dict[int, Dataset]()

@@ -52,7 +52,8 @@ class Training:
         self.compiles, self.precision = compiles, precision
         self.done, self.was_stopped = 0, False
         self.seconds: Counter[str] = Counter()
-        self.engine, self.failure = "eager", None
+        self.engine = "eager"
+        self.failure: str | None = None
         sources = [member.source for member in members]
         self._records = all(each.agent.fixed_shapes and each.source.has_fixed_shapes for each in members)
         stored = [each for each in sources if isinstance(each, StoredSteps)]
@@ -137,7 +138,7 @@ class Training:
         try:
             yield
         finally:
-            self.seconds[phase] += time.perf_counter() - started  # type: ignore[assignment]
+            self.seconds.update({phase: time.perf_counter() - started})
 
     @contextmanager
     def _engine(self) -> Iterator[Engine]:

@@ -29,12 +29,13 @@ class OwnNoise(TorchFunctionMode):
 
 
 def taking_from(pool: Tensor) -> Callable[[int], Tensor]:
-    used = 0
+    """With rows in `pool`, each gives an equal part of a draw, in their order."""
+    used, rows = 0, pool.shape[:-1].numel()
 
     def normals(count: int) -> Tensor:
         nonlocal used
-        used += count
-        return pool[used - count : used]
+        start, used = used, used - (-count // rows)
+        return pool[..., start:used].flatten()[:count]
 
     return normals
 

@@ -48,7 +48,9 @@ class Stack:
     def holding(self, row: Sequence[Tensor]) -> Iterator[None]:
         """`to_module` would lose the critics' dimension, and knows nothing of numbers."""
         owners = {module for module, _, _ in self._slots}
-        tables = [table for each in owners for table in (vars(each), each._parameters, each._buffers)]
+        tables: list[Any] = [
+            table for each in owners for table in (vars(each), each._parameters, each._buffers)
+        ]
         saved = [(table, dict(table)) for table in tables]
         try:
             for module, name, make in self._slots:
@@ -75,7 +77,8 @@ class Stack:
         for name, held in (vars(first) | first._parameters | first._buffers | first._modules).items():
             if not isinstance(held, nn.Module | Tensor | int | float):
                 continue
-            values, place = [getattr(each, name, None) for each in alike], f"{path}{name}"
+            values: list[Any] = [getattr(each, name, None) for each in alike]
+            place = f"{path}{name}"
             if isinstance(held, TensorDictParams):
                 self._slots.append((first, name, self._add_params(values, place)))
             elif isinstance(held, Tensor):

@@ -36,7 +36,6 @@ def update(
     learner: Learner,
     batch: TensorDictBase,
     normals: Tensor | None = None,
-    *,
     actor: bool = True,
     targets: bool = True,
     bfloat16: bool = False,

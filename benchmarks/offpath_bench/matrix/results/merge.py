@@ -48,9 +48,8 @@ def merge(sources: list[Path], preferred: Path | None = None) -> Results:
 
 
 def _without(results: Results, ids: set[str]) -> Results:
-    return Results(
-        *(each[~each["run_id"].isin(ids)] for each in (results.runs, results.curves)), results.plan
-    )
+    runs, curves = (each[~each["run_id"].isin(ids)] for each in (results.runs, results.curves))
+    return Results(runs, curves, results.plan)
 
 
 def _refuse_clashes(scored: pd.DataFrame) -> None:
