@@ -8,7 +8,7 @@ from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import TensorDictModule, TensorDictSequential
 from torchrl.modules import MLP, TanhModule
 
-from offpath_bench import Agent, Context
+from offpath_bench import Agent, Context, joins_populations
 
 
 class RewardWeightedCloning(torch.nn.Module):
@@ -23,6 +23,8 @@ class RewardWeightedCloning(torch.nn.Module):
         return TensorDict(loss=(weights * error).sum(), largest_weight=weights.max())
 
 
+# Optional: runs that differ only in these options, their seed or their dataset then train as one batch.
+@joins_populations("learning_rate", "sharpness")
 def build(context: Context) -> Agent:
     options, actions = context.options, context.action_spec.to(context.device)
     network = MLP(
