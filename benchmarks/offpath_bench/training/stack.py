@@ -39,7 +39,7 @@ class Stack:
         """`function` for each row of `tensors` and of the inputs, while the first module holds that row."""
 
         def of_one(row: Sequence[Tensor], *own: Any) -> Any:
-            with self.holding(row), _DataAsDetach():
+            with self.holding(row), _ForVmap():
                 return function(*own)
 
         return torch.vmap(of_one)(list(tensors), *inputs)
@@ -124,8 +124,12 @@ def _require(are_alike: bool, place: str) -> None:
         )
 
 
-class _DataAsDetach(TorchFunctionMode):
-    """TorchRL takes weights out of the graph with `.data`, which `torch.vmap` forbids."""
-
+class _ForVmap(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return args[0].detach() if func == READ_DATA else func(*args, **(kwargs or {}))
+        # TorchRL takes weights out of the graph with `.data`, which `torch.vmap` forbids.
+        if func == READ_DATA:
+            return args[0].detach()
+        # It would add a layer's bias into new memory, which takes nearly as long as the product.
+        if func is nn.functional.linear and len(args) == 3 and isinstance(args[2], Tensor):
+            return func(*args[:2]).add_(args[2])
+        return func(*args, **(kwargs or {}))
