@@ -95,12 +95,11 @@ def test_the_ambient_exploration_type_decides():
     assert not played(episodes, 0, ExplorationType.DETERMINISTIC)["action"].any()
 
 
-@pytest.mark.parametrize(("level", "reached"), [(None, 3), (5, 5)])
-def test_success_raises_the_level_unless_one_is_given(level, reached):
+def test_success_raises_the_level():
     echo = TensorDictModule(lambda symbol: 3 + 4 * symbol, ["observation"], ["action"])
-    episodes = Episodes(find_task("Copy"), echo, 10, CPU, level)
+    episodes = Episodes(find_task("Copy"), echo, 10, CPU)
     episodes.play(0)
-    assert episodes.env.level == reached
+    assert episodes.env.level == 3
 
 
 @pytest.mark.parametrize("gamma", [0.5, torch.tensor([[0.5], [1.0]])])

@@ -95,7 +95,7 @@ def test_it_leaves_the_callers_random_stream_and_precision_as_they_were(logs):
     agent, before = cloner(torch.randn_like), torch.get_rng_state()
     fit(agent, logs, updates=2, precision="tf32")
     assert torch.equal(torch.get_rng_state(), before)
-    assert torch.get_float32_matmul_precision() == "highest"
+    assert not torch.backends.cuda.matmul.allow_tf32
 
 
 def test_a_buffers_priorities_are_written_back(logs):
@@ -232,6 +232,7 @@ def declared(*arguments, **settings):
         (with_hard_targets, {}, "needs a SoftUpdate"),
         (lambda: cloner().loss, {}, "takes an offpath_bench.Agent"),
         (cloner, {"seed": [0, 1]}, "1 agents and 2 seeds"),
+        (cloner, {"callbacks": [Callback]}, "a list of instances"),
         (cloner, {"updates": 0}, "updates must be"),
         (cloner, {"precision": "half"}, "precision must be one of float32, tf32, bfloat16"),
         (cloner, {"sources": "logs.csv"}, "a source is what load_logs returns"),

@@ -16,6 +16,7 @@ from offpath_bench.matrix.populations import families, populations
 from offpath_bench.regimes.making import ensure_dataset
 from offpath_bench.runs.assembly import assemble
 from offpath_bench.runs.folder import checkpoints_path
+from offpath_bench.training.checkpoints import Checkpoints
 from tests.bench.support import (
     AIM,
     CPU,
@@ -107,7 +108,8 @@ def test_each_update_has_a_batch_of_its_own_across_blocks():
     ("one_grid", "expected"),
     [
         (grid("bcq", AIM, "random", SMALL | {"learning_rate": [0.1, 0.2], "gamma": [0.5, 0.9]}), [8]),
-        (grid("bcq", AIM, "random final_buffer"), [4]),
+        (grid("bcq", AIM, "random final_buffer"), [2, 2]),
+        (grid("bcq", AIM, "random final_buffer", seeds_together=8), [4]),
         (grid("bcq", AIM, "random", {"hidden": [[8], [16]]}), [2, 2]),
         (grid("bcq", AIM, "random", SMALL | {"num_candidates": [2, 3]}), [2, 2]),
         (grid("bcq bc", f"{AIM} Pendulum-v1", "random"), [2] * 4),
@@ -134,7 +136,7 @@ def test_a_gpus_memory_sets_the_size(gigabytes, expected):
 
 
 def test_neither_a_finished_run_nor_a_choice_changes_a_population(tmp_path):
-    runs = planned(grid("bc", AIM, "random final_buffer"), seeds=[0, 1])
+    runs = planned(grid("bc", AIM, "random final_buffer", seeds_together=4), seeds=[0, 1])
     record(runs[0], tmp_path)
     (group,) = Setup(tmp_path, ["cpu"], 1, NEVER).unfinished_groups(runs, runs[:2])
     assert (group.runs, group.recorded) == (runs, runs[1:2])
@@ -142,6 +144,6 @@ def test_neither_a_finished_run_nor_a_choice_changes_a_population(tmp_path):
 
 def test_a_run_that_the_first_release_began_alone_goes_on_alone(tmp_path):
     runs = planned(grid("bc", AIM, "random"), seeds=[0, 1, 2])
-    checkpoints_path(runs[1:2], tmp_path, "cpu").mkdir(parents=True)
+    Checkpoints(checkpoints_path(runs[1:2], tmp_path, "cpu"), NEVER).save(dict)
     begun, rest = Setup(tmp_path, ["cpu"], 1, NEVER).unfinished_groups(runs, runs)
     assert (begun.runs, rest.recorded) == (runs[1:2], runs[::2])

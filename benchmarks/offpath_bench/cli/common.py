@@ -15,7 +15,7 @@ from offpath_bench.training.method import Compile, LoggerName, Precision
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda for every GPU, or cuda:N.")]
 CheckpointSeconds = Annotated[float, typer.Option(min=0, help="The time between checkpoints.")]
 CompileMode = Annotated[Compile, typer.Option("--compile", help="auto compiles where the budget repays it.")]
-PrecisionName = Annotated[Precision, typer.Option(help="That of the matrix products in an update.")]
+PrecisionName = Annotated[Precision, typer.Option(help="That of the matrix products. tf32 is for a GPU.")]
 Logger = Annotated[
     LoggerName | None, typer.Option(help="One of TorchRL's, which writes to each run's logs/.")
 ]

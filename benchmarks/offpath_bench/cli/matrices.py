@@ -125,6 +125,8 @@ def report(
     from offpath_bench.report.coverage import caveats
     from offpath_bench.report.write import write_report
 
+    if prefer and prefer.resolve() not in [each.resolve() for each in sources]:
+        raise UserError(f"--prefer {prefer} is not one of the sources")
     results = merge(sources, prefer)
     # The default folder is scratch, which each report replaces.
     is_kept, out = out is not None, out or Path("results", "report")

@@ -1,14 +1,16 @@
 """The policies of a population as one call, for the episodes of all of them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
 
+from offpath_bench.support.streams import greedy
 from offpath_bench.tasks.episodes import Act
 from offpath_bench.training.noise import OwnNoise, count_normals, taking_from
 from offpath_bench.training.recording import Function, traced
@@ -16,15 +18,19 @@ from offpath_bench.training.stack import Stack
 
 # A trace, which gives the same numbers, takes about as long to make as this many calls save.
 TRACED_AFTER = 100
+PROBED_ROWS = 8
 
 
 class Actors:
     """For policies with fixed shapes, on vector observations."""
 
     def __init__(self, policies: Sequence[nn.Module], observation_size: int, device: torch.device) -> None:
-        self.first, self.device, self.stack = policies[0], device, Stack(policies, device)
+        self.policies, self.device, self.stack = policies, device, Stack(policies, device)
         row = TensorDict(observation=torch.zeros(1, observation_size, device=device), batch_size=1)
-        self.normals_per_row = count_normals(lambda: self.first(row))
+        # A resumed run makes these anew, which must not move a random stream.
+        with greedy(0, device):
+            self.normals_per_row = count_normals(lambda: policies[0](row))
+            self.is_batched = self._acts_as_each_alone(observation_size)
         self._calls, self._traces = Counter[torch.Size](), dict[torch.Size, Function]()
 
     def acting(self, members: Sequence[int], seeds: Sequence[int], episodes: int) -> Act:
@@ -50,8 +56,10 @@ class Actors:
                 torch.from_numpy(each).to(self.device)
                 for each in (observations.numpy()[rows], np.stack(noise))
             )
-            actions = self._call(*inputs, *weights)["action"].cpu().numpy()
-            return torch.from_numpy(actions[places < counts[:, None]])
+            actions = (
+                self._call(*inputs, *weights)["action"] if self.is_batched else self._in_turn(chosen, *inputs)
+            )
+            return torch.from_numpy(actions.cpu().numpy()[places < counts[:, None]])
 
         return act
 
@@ -64,11 +72,31 @@ class Actors:
         return self._traces.get(shape, self._choose)(*inputs)
 
     def _choose(self, observations: Tensor, noise: Tensor, *weights: Tensor) -> dict[str, Tensor]:
-        def choose(seen: Tensor, normals: Tensor) -> Tensor:
-            with OwnNoise(taking_from(normals)):
-                return self.first(TensorDict(observation=seen, batch_size=len(seen)))["action"]
-
+        choose = partial(_action, self.policies[0])
         if len(observations) > 1:
             return {"action": self.stack.map(choose, weights, observations, noise)}
         with self.stack.holding([each[0] for each in weights]):
             return {"action": choose(observations[0], noise[0])[None]}
+
+    def _in_turn(self, members: Iterable[int], observations: Tensor, noise: Tensor) -> Tensor:
+        return torch.stack(
+            [
+                _action(self.policies[each], *own)
+                for each, *own in zip(members, observations, noise, strict=True)
+            ]
+        )
+
+    def _acts_as_each_alone(self, observation_size: int) -> bool:
+        """A user's policy may keep an option out of the stack's sight, or do what `torch.vmap` cannot."""
+        count, sizes = len(self.policies), (observation_size, self.normals_per_row)
+        inputs = [torch.randn(count, PROBED_ROWS, size, device=self.device) for size in sizes]
+        try:
+            together = self._choose(*inputs, *self.stack.tensors)["action"]
+        except RuntimeError:
+            return False
+        return torch.allclose(together.float(), self._in_turn(range(count), *inputs).float(), 1e-4, 1e-5)
+
+
+def _action(policy: nn.Module, observations: Tensor, normals: Tensor) -> Tensor:
+    with OwnNoise(taking_from(normals)):
+        return policy(TensorDict(observation=observations, batch_size=len(observations)))["action"]

@@ -10,7 +10,7 @@ from pathlib import Path
 from offpath_bench.matrix.costs import dataset_seconds, run_seconds
 from offpath_bench.matrix.populations import families, first_release_groups, populations
 from offpath_bench.regimes.recipe import DatasetRecipe
-from offpath_bench.runs.folder import RunFolder, checkpoints_path
+from offpath_bench.runs.folder import RunFolder, checkpoints_path, listed_members
 from offpath_bench.runs.run import Run
 from offpath_bench.support import console
 from offpath_bench.support.devices import cores, gpu_bytes, use_one_thread
@@ -63,23 +63,26 @@ class Setup:
         memory = gpu_bytes(self.devices)
         usual = [part for family in families(planned) for part in populations(family, memory)]
         groups = []
-        for runs in (*self._begun_by_the_first_release(planned, wanted), *usual):
+        for runs in (*self._begun(planned, wanted), *usual):
             ids = {run.id for run in runs}
             if ids & wanted:
                 groups.append(Group(runs, frozenset(ids - wanted)))
                 wanted -= ids
         return groups
 
-    def split(self, group: Group) -> list[Group]:
-        """Into populations that fit the device, unless it has begun as one."""
-        if checkpoints_path(group.runs, self.out, self.devices[0].partition(":")[0]).exists():
-            return [group]
-        return self.unfinished_groups(group.runs, group.recorded)
-
-    def _begun_by_the_first_release(self, planned: list[Run], wanted: set[str]) -> Iterator[list[Run]]:
-        kind = self.devices[0].partition(":")[0]
-        for runs in first_release_groups(planned, kind == "cuda"):
-            if any(run.id in wanted for run in runs) and checkpoints_path(runs, self.out, kind).exists():
+    def _begun(self, planned: list[Run], wanted: set[str]) -> Iterator[list[Run]]:
+        """Those with a checkpoint go on as they are, though the matrix or the release may have changed."""
+        kind, by_id = self.devices[0].partition(":")[0], {run.id: run for run in planned}
+        listed = [
+            [by_id[each] for each in ids] for ids in listed_members(self.out) if by_id.keys() >= set(ids)
+        ]
+        for runs in (*listed, *first_release_groups(planned, kind == "cuda")):
+            is_allowed = len(runs) <= (runs[0].seeds_together or len(runs))
+            if (
+                is_allowed
+                and any(run.id in wanted for run in runs)
+                and any(checkpoints_path(runs, self.out, kind).glob("[0-9]*.pt"))
+            ):
                 yield runs
 
 
@@ -100,6 +103,7 @@ def execute(groups: Sequence[Group], setup: Setup, datasets: Sequence[DatasetRec
     }
     # The longest first, so that no worker is left with a long one at the end.
     jobs, notices = [*makers.values(), *sorted(group_of, key=lambda job: -job.cost)], set()
+    lacking, spared = set[object](), list[Group]()
     with Progress(jobs) as progress, closing(run_jobs(jobs, setup.workers)) as events:
         for job, event in events:
             if isinstance(event, str):
@@ -109,11 +113,18 @@ def execute(groups: Sequence[Group], setup: Setup, datasets: Sequence[DatasetRec
             elif not isinstance(event, Ended):
                 progress.advance(job, event)
             elif job in group_of:
-                progress.finish(
-                    job, "; ".join(_conclude(run, setup.out, event) for run in group_of[job].recorded)
-                )
+                runs = group_of[job].recorded
+                if not lacking.isdisjoint(group_of[job].datasets):
+                    # The members whose own datasets are at hand train without the others.
+                    healthy = [run for run in runs if run.cell.dataset not in lacking]
+                    spared += [Group(healthy)] if healthy else []
+                    runs = [run for run in runs if run.cell.dataset in lacking]
+                progress.finish(job, "; ".join(_conclude(run, setup.out, event) for run in runs) or "put off")
             else:
+                lacking |= {recipe for recipe, maker in makers.items() if maker is job and event.failure}
                 progress.finish(job, f"failed: {event.failure.reason}" if event.failure else "ready")
+    if spared:
+        execute(spared, setup)
 
 
 def _conclude(run: Run, out: Path, end: Ended) -> str:

@@ -37,7 +37,11 @@ def populations(family: Runs, gpu_bytes: float | None) -> list[Runs]:
         limit = int(
             min(MEMORY_SHARE * gpu_bytes / WORKERS_PER_GPU / member_bytes(first.cell.options), LARGEST)
         )
-    return _packed(family, lambda run: None, lambda run: run.seeds_together or max(limit, 1))
+    # On a CPU little is gained across regimes, and `--only` would have to make the others' datasets.
+    is_apart = gpu_bytes is None and not first.seeds_together
+    return _packed(
+        family, lambda run: is_apart and run.cell.regime, lambda run: run.seeds_together or max(limit, 1)
+    )
 
 
 def first_release_groups(runs: Runs, on_gpu: bool) -> Iterator[Runs]:

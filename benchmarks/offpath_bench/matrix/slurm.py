@@ -62,7 +62,7 @@ class _Work:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         setup = replace(self.setup, devices=resolve_devices(self.setup.devices[0]))
         # Only here is a GPU's memory known, which may split a population.
-        groups = [part for each in self.groups for part in setup.split(each)]
+        groups = [part for each in self.groups for part in setup.unfinished_groups(each.runs, each.recorded)]
         execute(groups, setup, self.datasets)
 
     def checkpoint(self) -> Any:

@@ -1,6 +1,7 @@
 """The files of one run. Loads without torch."""
 
 import csv
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -17,6 +18,7 @@ from offpath_bench.tasks.spaces import Spaces
 
 # Covers every file in the folder.
 FORMAT_VERSION = 1
+MEMBERS_NAME = "members.json"
 PHASES = ("setup", "collection", "updates", "evaluation", "checkpoints")
 
 
@@ -175,3 +177,17 @@ class RunFolder:
 def checkpoints_path(runs: list[Run], out: Path, device_kind: str) -> Path:
     """A population's, in its first member's folder. Random streams cannot move between a CPU and a GPU."""
     return RunFolder.of(runs[0], out).path / f"checkpoints-{digest([device_kind, *(run.id for run in runs)])}"
+
+
+def list_members(runs: list[Run], checkpoints: Path) -> None:
+    write_json(checkpoints / MEMBERS_NAME, {"ids": [run.id for run in runs]}, FORMAT_VERSION)
+
+
+def listed_members(out: Path) -> list[list[str]]:
+    """The ids in each population that has begun."""
+    found = []
+    for path in sorted(out.glob(f"runs/*/checkpoints-*/{MEMBERS_NAME}")):
+        # Another job may have finished meanwhile.
+        with suppress(FileNotFoundError):
+            found.append(read_json(path, FORMAT_VERSION)["ids"])
+    return found

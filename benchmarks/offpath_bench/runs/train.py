@@ -15,10 +15,11 @@ from offpath_bench.evaluation.curve import Curve, Record
 from offpath_bench.evaluation.estimate import estimate_value
 from offpath_bench.evaluation.rollouts import greedy_returns
 from offpath_bench.runs.assembly import Assembly, assemble
-from offpath_bench.runs.folder import PHASES, Result, RunFolder, checkpoints_path
+from offpath_bench.runs.folder import PHASES, Result, RunFolder, checkpoints_path, list_members
 from offpath_bench.runs.run import Run
 from offpath_bench.support.devices import hardware_name
 from offpath_bench.support.errors import UserError
+from offpath_bench.support.files import digest
 from offpath_bench.support.seeding import stream_seed
 from offpath_bench.support.streams import CPU
 from offpath_bench.support.versions import commit, versions
@@ -46,7 +47,7 @@ def train(
     path = checkpoints_path(runs, out, device.type)
     path.parent.mkdir(parents=True, exist_ok=True)
     # A worker of a killed command may still be saving its last checkpoint.
-    with FileLock(path.with_name(".training.lock")):
+    with FileLock(path.with_name(f".{digest(path.name)}.lock")):
         folders = {
             index: folder
             for index, run in enumerate(runs)
@@ -90,6 +91,7 @@ def _train(
         if index in loggers:
             loggers[index].log("eval", {name: points[-1].get(name) for name in LOGGED}, points[-1]["updates"])
 
+    list_members(runs, path)
     curve = Curve(records, runs[0].cell.measurement, device, report, on_point, method.threads)
     checkpoints = Checkpoints(path, interval, {"curve": curve})
     training = fit(

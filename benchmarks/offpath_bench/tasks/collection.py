@@ -16,16 +16,14 @@ from offpath_bench.tasks.simulators import make_simulators
 class Episodes:
     """One whole episode in each of `count` envs. The policy is called once a step, on those that still run.
 
-    `env` is a TorchRL env for the PCL paper's tasks, whose curriculum a `level` freezes, and otherwise
+    `env` is a TorchRL env for the PCL paper's tasks, and otherwise
     the simulators.
     """
 
-    def __init__(
-        self, task: Task, policy: Policy, count: int, device: torch.device, level: int | None = None
-    ) -> None:
+    def __init__(self, task: Task, policy: Policy, count: int, device: torch.device) -> None:
         self.task, self.policy, self.count, self.device = task, policy, count, device
         if task.from_pcl_paper:
-            self.env = make_env(task, policy, count, 0, device, level)
+            self.env = make_env(task, policy, count, 0, device)
         else:
             self.env = make_simulators(task, count)
 

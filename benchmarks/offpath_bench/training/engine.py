@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from tensordict import TensorDict, TensorDictBase
@@ -68,19 +69,21 @@ class RecordingEngine(Engine):
         steps_itself = self.first.scheduler is None and self.first.optimizer.defaults["fused"]
         if len(agents) > 1 or compile or device.type == "cuda" or not steps_itself:
             self.learner = Population(agents, device)
+        self.agents, self._rates = agents, _unscheduled_rates(agents)
         self._normal_count: int | None = None
         # One for each combination of the actor's and the targets' turns.
         self._replays: dict[tuple[bool, ...], Function] = {}
 
     def _update(self, batch: TensorDictBase, number: int, turns: tuple[bool, bool]) -> Terms:
+        if self._rates != _unscheduled_rates(self.agents):
+            raise UserError(
+                "with fixed_shapes, a learning rate can change only through the agent's scheduler"
+            )
         if self._normal_count is None:
             self._prepare(batch, number)
         inputs = [*map(batch.get, self._keys), *self._normals(number)]
         if turns not in self._replays:
-            is_stack_of_one = len(self.seeds) == 1 and isinstance(self.learner, Population)
-            shape, settings = (1, *batch.shape) if is_stack_of_one else batch.shape, (*turns, self.bfloat16)
-            function: Function = partial(_from_tensors, self.learner, self._keys, shape, settings)
-            function = partial(_as_one_member, function) if is_stack_of_one else function
+            function = partial(_from_tensors, self.learner, self._keys, batch.shape, (*turns, self.bfloat16))
             self._replays[turns] = self._record(function, inputs)
         with torch.no_grad():
             return self._replays[turns](*inputs)
@@ -91,7 +94,7 @@ class RecordingEngine(Engine):
             own = batch[0] if len(self.seeds) > 1 else batch.copy()
             self._normal_count = count_normals(lambda: self.first.loss(own))
             self._blocks = Blocks[Tensor](block_length(self._normal_count or 1))
-            if isinstance(self.learner, Population) and number == 1:
+            if isinstance(self.learner, Population) and len(self.seeds) > 1 and number == 1:
                 self.learner.require_own_terms(batch, next(iter(self._normals(number)), None))
 
     def _normals(self, number: int) -> list[Tensor]:
@@ -117,7 +120,8 @@ class RecordingEngine(Engine):
             raise
         except RuntimeError as error:
             if replay is function:
-                self._require_runnable(function, inputs)
+                # An error of the update itself is raised again here.
+                self._attempt(lambda *_: function(*inputs), function, inputs)
                 self.compiles = False
             self.route = "eager" if replay is function else "trace"
             self.failure = f"the update could not be captured: {first_line(error)}"
@@ -133,20 +137,13 @@ class RecordingEngine(Engine):
             warnings.warn(message, Notice, stacklevel=1)
             return trace
 
-    def _require_runnable(self, function: Function, inputs: Sequence[Tensor]) -> None:
-        try:
-            with undone(self.learner.state()):
-                function(*inputs)
-        except RuntimeError as error:
-            if "vmap" not in str(error):
-                raise
-            raise UserError(f"the loss cannot join a population: {first_line(error)}") from error
-
-    def _attempt(
-        self, record: Callable[..., Function], function: Function, inputs: Sequence[Tensor]
-    ) -> Function:
+    def _attempt(self, record: Callable[..., Any], function: Function, inputs: Sequence[Tensor]) -> Function:
         with undone(self.learner.state()), torch.random.fork_rng([]), torch.no_grad():
             return record(function, inputs)
+
+
+def _unscheduled_rates(agents: Sequence[Agent]) -> list[float]:
+    return [group["lr"] for each in agents if each.scheduler is None for group in each.optimizer.param_groups]
 
 
 @torch.enable_grad()
@@ -156,7 +153,3 @@ def _from_tensors(
     """The inputs are the batch's entries, and then the loss's noise if it draws any."""
     normals = inputs[-1] if len(inputs) > len(keys) else None
     return update(learner, TensorDict(dict(zip(keys, inputs, strict=False)), shape), normals, *settings)
-
-
-def _as_one_member(function: Function, *inputs: Tensor) -> Terms:
-    return {name: term[0] for name, term in function(*(each[None] for each in inputs)).items()}

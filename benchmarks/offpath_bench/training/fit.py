@@ -1,6 +1,7 @@
 """From agents and sources, as a caller has them, to a finished training."""
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any, TypeAlias, TypeVar, get_args
 
 import torch
@@ -41,25 +42,27 @@ def fit(
     """
     listed: list[Any] = list(agents) if isinstance(agents, list | tuple) else [agents]
     _require_settings(listed, updates, compile, precision)
+    if not isinstance(callbacks, list | tuple) or not all(isinstance(each, Callback) for each in callbacks):
+        raise UserError("callbacks must be a list of instances of offpath_bench.Callback")
     device = listed[0].optimizer.param_groups[0]["params"][0].device
-    seeds, datasets = _for_each(listed, seed, "seeds"), dict[int, Dataset]()
+    seeds, datasets = [int(each) for each in _for_each(listed, seed, "seeds")], dict[int, Dataset]()
     members = [
         Member(agent, _as_source(source, agent, own, device, datasets))
         for agent, source, own in zip(listed, _for_each(listed, sources, "sources"), seeds, strict=True)
     ]
     compiles = compile == "on" or (compile == "auto" and updates * len(members) >= COMPILED_FROM)
-    training = Training(members, seeds, updates, device, compiles, precision)
+    training = Training(members, seeds, int(updates), device, compiles, precision)
     training.run(callbacks)
     return training
 
 
-def _require_settings(agents: list[Any], updates: int, compile: str, precision: str) -> None:
+def _require_settings(agents: list[Any], updates: Any, compile: str, precision: str) -> None:
     if not agents or not all(isinstance(each, Agent) for each in agents):
         raise UserError("fit takes an offpath_bench.Agent, or a list of them")
     weights = [id(each.optimizer.param_groups[0]["params"][0]) for each in agents]
     if len(set(weights)) < len(agents):
         raise UserError("two of the agents have the same weights; build each on networks of its own")
-    if not isinstance(updates, int) or updates < 1:
+    if not isinstance(updates, Integral) or updates < 1:
         raise UserError(f"updates must be a whole number of at least 1, got {updates!r}")
     for name, value, kind in (("compile", compile, Compile), ("precision", precision, Precision)):
         if value not in get_args(kind):
@@ -85,7 +88,7 @@ def _as_source(
             f"a source is what load_logs returns, or a TorchRL replay buffer; got {type(given).__name__}"
         )
     if buffer is given or type(buffer.sampler) is not RandomSampler or len(buffer.transform):
-        return Sampled(buffer, device)
+        return Sampled(buffer, agent, device)
     if id(given) not in datasets:
         datasets[id(given)] = Dataset(buffer.storage[:].to(device), given.observation_spec, given.action_spec)
     path_length = getattr(agent.loss, "path_length", None) or DEFAULT_PATH_LENGTH

@@ -1,6 +1,7 @@
 """The one training loop, and the hooks into it."""
 
 import time
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 from tensordict import TensorDictBase
 
-from offpath_bench.support.errors import UserError
+from offpath_bench.support.errors import Notice, UserError
 from offpath_bench.support.seeding import stream_seed
 from offpath_bench.support.streams import seeded
 from offpath_bench.support.workers import Stopped
@@ -21,7 +22,10 @@ from offpath_bench.training.update import Terms
 
 
 class Callback:
-    """Override any of the hooks. Each is handed the `Training`, and callbacks are called in their order."""
+    """Override any of the hooks. Each is handed the `Training`, and callbacks are called in their order.
+
+    With `fixed_shapes`, an update is recorded once: change a coefficient in place, as a buffer.
+    """
 
     def on_start(self, training: "Training") -> None:
         pass
@@ -119,6 +123,8 @@ class Training:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["precision"] != self.precision:
+            warnings.warn(f"a resumed run keeps its precision, {state['precision']}", Notice, stacklevel=1)
         self.done, self.compiles, self.precision = state["done"], state["compiles"], state["precision"]
         self.engine, self.failure = state["engine"]
         self.seconds.update(state["seconds"])
@@ -147,12 +153,14 @@ class Training:
             engine: Engine = RecordingEngine(agents, self.seeds, self.device, self.compiles, bfloat16)
         else:
             engine = Engine(agents[0], bfloat16)
-        products = torch.get_float32_matmul_precision()
-        torch.set_float32_matmul_precision("high" if self.precision == "tf32" else "highest")
+        products = torch.backends.cuda.matmul
+        if switches := self.precision == "tf32" and products.fp32_precision != "tf32":
+            products.allow_tf32 = True
         try:
             yield engine
         finally:
-            torch.set_float32_matmul_precision(products)
+            if switches:
+                products.allow_tf32 = False
             engine.learner.release()
             # A member that diverged was trained along with the others.
             for member in self.members:

@@ -57,7 +57,7 @@ _Like = Callable[[Tensor], Tensor]
 
 def _normal(like: _Like, mean: Any, std: Any = 1.0, *size: Any, **settings: Any) -> Tensor:
     shaped = size or "size" in settings
-    return mean + std * like(torch.empty(*size, **settings) if shaped else mean + std)
+    return (mean + std * like(torch.empty(*size, **settings) if shaped else mean + std)).detach()
 
 
 def _uniform(normal: Tensor) -> Tensor:

@@ -8,12 +8,10 @@ from torch import Tensor, nn
 from torchrl.objectives import SoftUpdate
 
 from offpath_bench.algorithms.agent import Agent
-from offpath_bench.support.errors import UserError
+from offpath_bench.support.errors import UserError, first_line
 from offpath_bench.training.stack import Stack
 from offpath_bench.training.stacked_adam import StackedAdam, by_row, clipped
 from offpath_bench.training.update import Alone, Terms
-
-SHARED = ("samples", "actor_period", "target_period")
 
 
 def require_stackable(agents: Sequence[Agent]) -> None:
@@ -22,21 +20,27 @@ def require_stackable(agents: Sequence[Agent]) -> None:
         is_plain = not any(group.get("amsgrad") or group.get("maximize") for group in optimizer.param_groups)
         if type(optimizer) not in (torch.optim.Adam, torch.optim.AdamW) or not is_plain:
             raise UserError(
-                "an agent that joins populations needs Adam or AdamW, without amsgrad or maximize; "
+                "an agent with fixed shapes needs Adam or AdamW, without amsgrad or maximize; "
                 f"got {type(optimizer).__name__}"
             )
         if updater is not None and type(updater) is not SoftUpdate:
             raise UserError(
-                "an agent that joins populations needs a SoftUpdate, which copies at tau=1; "
+                "an agent with fixed shapes needs a SoftUpdate, which copies at tau=1; "
                 f"got {type(updater).__name__}"
             )
-        for name in SHARED:
-            if getattr(agent, name) != getattr(agents[0], name):
+        for name, setting in _shared_settings(agent).items():
+            if setting != _shared_settings(agents[0])[name]:
                 raise UserError(f"the members of a population must have the same {name}")
 
 
+def _shared_settings(agent: Agent) -> dict[str, object]:
+    groups = [(len(each["params"]), each["decoupled_weight_decay"]) for each in agent.optimizer.param_groups]
+    settings = {name: getattr(agent, name) for name in ("samples", "noise", "actor_period", "target_period")}
+    return settings | {"kind of optimizer": groups, "kind of target_updater": type(agent.target_updater)}
+
+
 class Population:
-    """Batches, noise and terms have a first dimension over the members, and no number passes between them."""
+    """With several members, batches, noise and terms have a first dimension over them."""
 
     def __init__(self, agents: Sequence[Agent], device: torch.device) -> None:
         self.agents, self.first = agents, Alone(agents[0])
@@ -66,9 +70,15 @@ class Population:
             ]
 
     def terms(self, batch: TensorDictBase, normals: Tensor | None) -> Terms:
-        if normals is None:
-            return self.stack.map(lambda own: self.first.terms(own, None), self.stack.tensors, batch)
-        return self.stack.map(self.first.terms, self.stack.tensors, batch, normals)
+        if len(self.agents) == 1:
+            return self._terms_of_row(0, batch, normals)
+        inputs = (batch,) if normals is None else (batch, normals)
+        try:
+            return self.stack.map(self.first.terms, self.stack.tensors, *inputs)
+        except RuntimeError as error:
+            if "vmap" not in str(error):
+                raise
+            raise UserError(f"the loss cannot join a population: {first_line(error)}") from error
 
     def descend(self, loss: Tensor) -> None:
         found = torch.autograd.grad(
@@ -98,15 +108,26 @@ class Population:
 
     def require_own_terms(self, batch: TensorDictBase, normals: Tensor | None) -> None:
         """A number that a loss keeps out of the stack's sight would be the first member's for all."""
-        for index, agent in enumerate(self.agents[1:], start=1):
+        # A batched product rounds differently, so only a gross change shows there.
+        batched = None if normals is None else self.terms(batch, normals)
+        for index, agent in enumerate(self.agents):
             noise = None if normals is None else normals[index]
             with torch.random.fork_rng([]):
                 own = Alone(agent).terms(batch[index], noise)
-            with torch.random.fork_rng([]), self.stack.holding([each[index] for each in self.stack.tensors]):
-                stacked = self.first.terms(batch[index], noise)
+            with torch.random.fork_rng([]):
+                stacked = self._terms_of_row(index, batch[index], noise)
             for name, term in own.items():
+                refusal = f"in a population, {name} is not what it is alone"
                 if not torch.allclose(stacked[name], term, rtol=1e-5, atol=1e-6, equal_nan=True):
                     raise UserError(
-                        f"in a population, {name} is not what it is alone. Keep each option that may vary as "
-                        "a number or a buffer on the loss or on one of its modules"
+                        f"{refusal}. Keep each option that may vary as a number or a buffer on the loss or "
+                        "on one of its modules"
                     )
+                if batched and not torch.allclose(batched[name][index], term, 0.02, 1e-3, equal_nan=True):
+                    raise UserError(
+                        f"{refusal}. Use what `normal_` or `uniform_` returns: noise = noise.normal_()"
+                    )
+
+    def _terms_of_row(self, index: int, batch: TensorDictBase, normals: Tensor | None) -> Terms:
+        with self.stack.holding([each[index] for each in self.stack.tensors]):
+            return self.first.terms(batch, normals)

@@ -8,6 +8,8 @@ import torch
 from tensordict import TensorDictBase
 from torchrl.data import ReplayBuffer
 
+from offpath_bench.algorithms.agent import Agent
+
 Batches = Iterator[TensorDictBase]
 
 
@@ -45,11 +47,13 @@ class Source(ABC):
 class Sampled(Source):
     """A user's own buffer, with its sampler, transforms and priorities."""
 
-    def __init__(self, buffer: ReplayBuffer, device: torch.device) -> None:
-        self.buffer, self.device = buffer, device
+    def __init__(self, buffer: ReplayBuffer, agent: Agent, device: torch.device) -> None:
+        self.buffer, self.noise, self.device = buffer, agent.noise, device
 
     def iteration(self) -> Batches:
         batch = self.buffer.sample().to(self.device)
+        for key, shape in self.noise.items():
+            batch[key] = torch.randn(*batch.shape, *shape, device=self.device)
         yield batch
         if getattr(self.buffer, "priority_key", "") in batch and "index" in batch:
             self.buffer.update_tensordict_priority(batch)

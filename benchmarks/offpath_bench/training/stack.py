@@ -25,9 +25,10 @@ class Stack:
         self._indices: dict[int, int] = {}
         # A part of the first module, an attribute of it, and what makes its value from a row of `tensors`.
         self._slots: list[tuple[nn.Module, str, Callable[[Sequence[Tensor]], Any]]] = []
-        self._storages: dict[int, Tensor] = {}
+        self._storages: dict[int, tuple[Tensor, list[Tensor]]] = {}
+        self._visited: set[nn.Module] = set()
         self._moved: list[tuple[Tensor, Tensor, Tensor]] = []
-        self._walk(modules, "", set())
+        self._walk(modules, "")
         for tensor, _, row in self._moved:
             tensor.data = row
 
@@ -67,13 +68,19 @@ class Stack:
 
     def release(self) -> None:
         """Give each module its own memory back, so that views which were taken of it earlier hold again."""
-        for tensor, original, row in self._moved:
-            tensor.data = original.copy_(row)
-        self._moved = []
+        for stacked, wholes in self._storages.values():
+            for whole, row in zip(wholes, stacked, strict=True):
+                whole.copy_(row)
+        for tensor, original, _ in self._moved:
+            tensor.data = original
+        for module in self._visited:
+            # TorchRL's cache would go on reading the rows.
+            if "_cache" in vars(module):
+                vars(module)["_cache"] = {}
 
-    def _walk(self, alike: Sequence[nn.Module], path: str, seen: set[nn.Module]) -> None:
+    def _walk(self, alike: Sequence[nn.Module], path: str) -> None:
         first = alike[0]
-        seen.add(first)
+        self._visited.update(alike)
         for name, held in (vars(first) | first._parameters | first._buffers | first._modules).items():
             if not isinstance(held, nn.Module | Tensor | int | float):
                 continue
@@ -85,8 +92,8 @@ class Stack:
                 self._slots.append((first, name, self._add(values, place)))
             elif isinstance(held, nn.Module):
                 _require(all(type(each).__qualname__ == type(held).__qualname__ for each in values), place)
-                if held not in seen:
-                    self._walk(values, f"{place}.", seen)
+                if held not in self._visited:
+                    self._walk(values, f"{place}.")
             elif any(each != held for each in values):
                 _require(all(type(each) in (int, float) for each in values), place)
                 numbers = [torch.tensor(float(each), device=self.device) for each in values]
@@ -100,13 +107,15 @@ class Stack:
     def _add(self, alike: Sequence[Any], place: str) -> Callable[[Sequence[Tensor]], Tensor]:
         first = alike[0]
         if id(first) not in self._indices:
-            _require(all(isinstance(each, Tensor) and each.shape == first.shape for each in alike), place)
+            _require(
+                all(isinstance(each, Tensor) and _layout(each) == _layout(first) for each in alike), place
+            )
             # Whole storages are stacked, so that a policy's view of a loss's weight stays one.
             key = first.untyped_storage()._cdata
             if key not in self._storages:
                 wholes = [each.new_empty(0).set_(each.untyped_storage()) for each in alike]
-                self._storages[key] = torch.stack(wholes)
-            whole = self._storages[key]
+                self._storages[key] = torch.stack(wholes), wholes
+            whole, _ = self._storages[key]
             stacked = whole.as_strided(
                 (len(alike), *first.shape), (whole.stride(0), *first.stride()), first.storage_offset()
             ).detach()
@@ -115,6 +124,10 @@ class Stack:
             self.tensors.append(stacked.requires_grad_(first.requires_grad))
         index = self._indices[id(first)]
         return lambda row: row[index]
+
+
+def _layout(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor.shape, tensor.dtype, tensor.device, tensor.requires_grad
 
 
 def _require(are_alike: bool, place: str) -> None:

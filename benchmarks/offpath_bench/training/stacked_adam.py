@@ -35,6 +35,9 @@ class StackedAdam:
         self, optimizers: Sequence[torch.optim.Optimizer], stacked: Callable[[Tensor], Tensor]
     ) -> None:
         self.optimizers = optimizers
+        for each in optimizers:
+            # Torch's schedulers would warn that it is never stepped.
+            vars(each)["_opt_called"] = True
         groups = optimizers[0].param_groups
         places = [
             (group, index)

@@ -10,6 +10,7 @@ from torch import Tensor
 from offpath_bench.algorithms.agent import Agent
 from offpath_bench.data.dataset import Dataset
 from offpath_bench.data.statistics import Statistics
+from offpath_bench.support.errors import UserError
 from offpath_bench.tasks.states import STATE_KEY
 from offpath_bench.tasks.steps import episode_lengths, episode_starts
 from offpath_bench.training.blocks import Blocks, block_generator, block_length
@@ -111,6 +112,8 @@ class StackedSteps(Source):
     has_fixed_shapes = True
 
     def __init__(self, members: Sequence[StoredSteps]) -> None:
+        if len({(each.batch_size, each.steps["observation"].shape[1:]) for each in members}) > 1:
+            raise UserError("the sources of a population must have the same batch size and observations")
         self.members, self.round_length = members, members[0].round_length
         self.blocks = Blocks[TensorDictBase](members[0].blocks.length)
 

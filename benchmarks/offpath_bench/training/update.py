@@ -62,7 +62,7 @@ class Alone:
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
 
-    def terms(self, batch: TensorDictBase, normals: Tensor | None) -> Terms:
+    def terms(self, batch: TensorDictBase, normals: Tensor | None = None) -> Terms:
         with nullcontext() if normals is None else OwnNoise(taking_from(normals)):
             return dict(self.agent.loss(batch).items())
 

@@ -67,11 +67,12 @@ class EpisodeStorage(Storage):
         return len(self._lengths)
 
     def get(self, index: Any) -> Any:
-        """A copy of one episode, or `FlatEpisodes`."""
+        """A view of one episode, or a copy of several as `FlatEpisodes`."""
         index = index.cpu() if isinstance(index, Tensor) else index
         starts, lengths = self._starts[index], self._lengths[index]
-        steps = self._rows[_spans(starts.reshape(-1), lengths.reshape(-1))]
-        return FlatEpisodes(steps, lengths.clone()) if lengths.ndim else steps
+        if lengths.ndim == 0:
+            return self._rows[int(starts) : int(starts + lengths)]
+        return FlatEpisodes(self._rows[_spans(starts.reshape(-1), lengths.reshape(-1))], lengths.clone())
 
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
         slots = (

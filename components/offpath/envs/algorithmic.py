@@ -60,6 +60,12 @@ class AlgorithmicEnv(TensorEnv):
         self._set_seed(int(torch.randint(2**62, ())))
         self._episodes = self._draw_episodes()
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        # A pickle of version 0.1 lacks it, and has its episodes in a TensorDict.
+        self.register_buffer("_effects", self._decode_actions(), persistent=False)
+        self._episodes = dict(self._episodes.items())
+
     @property
     def level(self) -> int:
         return int(self.curriculum.level)

@@ -1,6 +1,7 @@
 """The PCL paper's planning task."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from tensordict import TensorDictBase
@@ -53,6 +54,12 @@ class SyntheticTree(TensorEnv):
         )
         self.action_spec = Categorical(2, self.batch_size)
         self._episodes = self._draw_episodes()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        # As version 0.1 pickled it.
+        if (node := self.__dict__.pop("_nodes", None)) is not None:
+            self._episodes = {"node": node, "done": node >= len(self.best_actions)}
 
     def solve(self, tensordict: TensorDictBase) -> TensorDictBase:
         """The best policy."""

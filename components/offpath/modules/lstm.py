@@ -30,7 +30,11 @@ class RaggedLSTMModule(LSTMModule):
             return super().forward(tensordict)
         run = self._unroll if self.recurrent_mode else self._step
         is_init = tensordict["is_init"].reshape(shape)
-        outputs = run(input.flatten(0, -2), [each.flatten(0, -3) for each in stored], is_init)
+        # oneDNN has no LSTM in bfloat16 for most processors.
+        if torch.is_autocast_enabled("cpu"):
+            input = input.to(self.lstm.all_weights[0][0].dtype)
+        with torch.autocast("cpu", enabled=False):
+            outputs = run(input.flatten(0, -2), [each.flatten(0, -3) for each in stored], is_init)
         for key, output in zip(self.out_keys, outputs, strict=True):
             tensordict.set(key, output.unflatten(0, shape))
         return tensordict

@@ -154,10 +154,17 @@ def test_evicted_steps_give_their_room_back():
     assert len(buffer.storage._rows) <= 1.5 * (40 + 20)
 
 
+def test_a_stored_episode_can_be_edited_in_place():
+    buffer = EpisodeReplayBuffer(4)
+    buffer.extend(ragged([2, 1], first=1))
+    buffer.storage[0].zero_()
+    assert contents(buffer) == [[0, 0], [3]]
+
+
 def test_the_buffer_shares_no_memory_with_its_input_or_its_samples():
     buffer, steps = EpisodeReplayBuffer(4), ragged([2, 1], first=1)
     buffer.extend(steps)
-    for each in (steps, buffer[0], buffer.sample(4)):
+    for each in (steps, buffer[:1], buffer.sample(4)):
         each.zero_()
     assert contents(buffer) == [[1, 2], [3]]
 
