@@ -5,7 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from offpath_bench.__main__ import main
+from offpath_bench.support.workers import Ended
+
 ROOT = Path(__file__).parents[2]
+PYTHONPATH = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 
 
 @pytest.fixture(autouse=True)
@@ -21,6 +25,25 @@ def shared_cache(cache, tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
+def untraced(request, monkeypatch):
+    """A trace takes longer than a few updates, and test_engines.py shows that it changes no number."""
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setattr("offpath_bench.training.engine.traced", lambda function, inputs: function)
+
+
+@pytest.fixture
+def without_workers(monkeypatch):
+    """Jobs run in this process, which has imported torch already."""
+
+    def run_jobs(jobs, workers):
+        for job in jobs:
+            job.work(lambda share: None, 0)
+            yield job, Ended()
+
+    monkeypatch.setattr("offpath_bench.matrix.jobs.run_jobs", run_jobs)
+
+
+@pytest.fixture
 def start(tmp_path):
     """Starts the real command in an empty folder. It can import the tasks of `tests.bench.toy_tasks`."""
 
@@ -28,7 +51,7 @@ def start(tmp_path):
         return subprocess.Popen(
             [sys.executable, "-m", "offpath_bench", *map(str, arguments)],
             cwd=tmp_path,
-            env={**os.environ, "PYTHONPATH": str(ROOT), **environment},
+            env={**os.environ, "PYTHONPATH": PYTHONPATH, **environment},
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -47,3 +70,23 @@ def offpath(start):
         return subprocess.CompletedProcess(arguments, process.returncode, *output)
 
     return offpath
+
+
+@pytest.fixture
+def offpath_here(tmp_path, monkeypatch, capsys, without_workers):
+    """As `offpath`, but in this process, since a new one takes seconds to import torch."""
+
+    def offpath_here(*arguments, **environment):
+        capsys.readouterr()
+        with monkeypatch.context() as patch, pytest.raises(SystemExit) as ended:
+            patch.chdir(tmp_path)
+            patch.setattr(sys, "argv", ["offpath", *map(str, arguments)])
+            # The command changes these three.
+            patch.setattr(sys, "path", sys.path.copy())
+            patch.setattr("signal.signal", lambda number, handler: None)
+            for name, value in {"RL_LOGGING_LEVEL": "WARNING", **environment}.items():
+                patch.setenv(name, value)
+            main()
+        return subprocess.CompletedProcess(arguments, ended.value.code, *capsys.readouterr())
+
+    return offpath_here

@@ -100,6 +100,7 @@ def moved_by_each_update(member, tensors, updates):
     ("name", "pattern"),
     [("actor", [False, True]), ("target_qvalue", [False, True]), ("qvalue", [True, True])],
 )
+@pytest.mark.usefixtures("untraced")
 def test_td3_bc_delays_its_actor_and_its_targets(name, pattern):
     member = member_of(grid("td3_bc", AIM, "random"))
     assert (
@@ -124,6 +125,7 @@ def test_td3_bc_clones_in_half_ranges_and_smooths_its_target_with_clipped_noise(
     assert_close(out["target_value"], (batch["next", "reward"] + 0.99 * torch.minimum(*values))[:, 0])
 
 
+@pytest.mark.usefixtures("untraced")
 def test_dqn_copies_its_target_once_a_period():
     member = member_of(grid("dqn", "CartPole-v1", "random", SMALL | {"target_period": 3}))
     loss = member.agent.loss
@@ -131,6 +133,7 @@ def test_dqn_copies_its_target_once_a_period():
     assert (loss.target_value_network_params.data == loss.value_network_params.data).all()
 
 
+@pytest.mark.usefixtures("untraced")
 def test_iql_scales_its_weights_by_the_datas_returns_and_anneals_the_actor_alone():
     member = member_of(grid("iql", AIM, "random", SMALL))
     agent, returns = member.agent, member.dataset.steps["next", "reward"].view(-1, 5).sum(1)[:-1]

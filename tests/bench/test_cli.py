@@ -1,9 +1,10 @@
-"""The real command, in real processes."""
+"""The real command, in real processes wherever they matter."""
 
 import os
 import runpy
 import shutil
 import signal
+import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ import torch
 from tensordict import TensorDict
 
 from offpath_bench import load_policy
+from offpath_bench.algorithms.registry import find_algorithm
 from offpath_bench.support.errors import UserError
 from tests.bench.support import AIM, DIES, RAISES, grid, write_matrix
 
@@ -24,7 +26,16 @@ BOARD_COLUMNS = """matrix task regime dataset algorithm variant
 rank seeds diverged failed return_mean return_std score data_return updates"""
 
 
-def test_a_matrix_runs_alike_on_any_number_of_workers_and_is_not_run_twice(offpath, tmp_path, cache):
+@pytest.fixture
+def announced(offpath_here, monkeypatch):
+    """What `offpath run` says that it will do, without the training."""
+    monkeypatch.setattr("offpath_bench.cli.matrices.execute", lambda groups, setup: None)
+    return lambda matrix: offpath_here("run", matrix, "--out", "out", "--device", "cpu").stdout
+
+
+def test_a_matrix_runs_alike_on_any_number_of_workers_and_is_not_run_twice(
+    offpath, offpath_here, untraced, tmp_path, cache
+):
     grids = grid("bcq bc unified_pcl", AIM, "random"), grid("pcl", "Copy", "online", updates=6)
     matrix = write_matrix(tmp_path / "m.toml", *grids, name="[bold]../mine", seeds=[0, 1])
     first = offpath("run", matrix, "--device", "cpu", "--workers", 2)
@@ -42,7 +53,7 @@ def test_a_matrix_runs_alike_on_any_number_of_workers_and_is_not_run_twice(offpa
     assert f"{board['return_mean'][0]:.1f}" in first.stdout and "cannot take continuous" in first.stdout
     assert len([each for each in (cache / "datasets").iterdir() if each.is_dir()]) == 1
 
-    other = offpath(
+    other = offpath_here(
         "run", matrix, "--device", "cpu", "--workers", 1, "--out", "other", OFFPATH_CACHE_DIR="cache2"
     )
     assert other.returncode == 0, other.stderr
@@ -51,13 +62,15 @@ def test_a_matrix_runs_alike_on_any_number_of_workers_and_is_not_run_twice(offpa
         assert path.read_bytes() == (tmp_path / "other" / path.relative_to(out)).read_bytes()
 
     before = (out / "runs.csv").read_bytes()
-    again = offpath("run", matrix, "--device", "cpu")
+    again = offpath_here("run", matrix, "--device", "cpu")
     assert (
         "0 to train on cpu, 6 finished already" in again.stdout and (out / "runs.csv").read_bytes() == before
     )
 
 
-def test_a_users_algorithm_runs_from_the_working_folder_and_again_once_it_is_edited(offpath, tmp_path):
+def test_a_users_algorithm_runs_from_the_working_folder_and_again_once_it_is_edited(
+    offpath, announced, tmp_path
+):
     module = Path(shutil.copy(EXAMPLES / "own_algorithm.py", tmp_path))
     name, options = "own_algorithm:build", {"hidden": [16], "learning_rate": 0.02, "sharpness": [0, 10]}
     settings = {"updates": 300, "dataset_steps": 1000, "evaluation_episodes": 30}
@@ -73,11 +86,20 @@ def test_a_users_algorithm_runs_from_the_working_folder_and_again_once_it_is_edi
         load_policy(folder)
     policy = load_policy(folder, builder=runpy.run_path(module)["build"])
     assert 0 <= policy(TensorDict(observation=torch.zeros(3)))["action"] <= 10
+
+    def announced_afresh():
+        try:
+            return announced(matrix)
+        finally:
+            sys.modules.pop("own_algorithm", None)
+            find_algorithm.cache_clear()
+
+    assert "0 to train" in announced_afresh()
     module.write_text(module.read_text().replace("torch.optim.Adam", "torch.optim.AdamW"))
-    assert "2 to train" in offpath("run", matrix, "--out", "out", "--device", "cpu", "--workers", 1).stdout
+    assert "2 to train" in announced_afresh()
 
 
-def test_failures_are_recorded_and_tried_again_and_stop_nothing_else(offpath, tmp_path):
+def test_failures_are_recorded_and_tried_again_and_stop_nothing_else(offpath, announced, tmp_path):
     grids = grid("pcl", DIES, "online"), grid("bc", f"{RAISES} {AIM}", "random")
     matrix = write_matrix(tmp_path / "m.toml", *grids)
     finished = offpath("run", matrix, "--out", "out", "--device", "cpu", "--workers", 1)
@@ -87,7 +109,7 @@ def test_failures_are_recorded_and_tried_again_and_stop_nothing_else(offpath, tm
     assert runs["final_return"].isna().tolist() == [True, True, False]
     assert pd.read_csv(tmp_path / "out" / "leaderboard.csv")["failed"].sum() == 2
     assert any("Traceback" in path.read_text() for path in tmp_path.glob("out/runs/*/error.txt"))
-    assert "2 to train" in offpath("run", matrix, "--out", "out", "--device", "cpu").stdout
+    assert "2 to train" in announced(matrix)
 
 
 def test_one_command_owns_a_folder_and_ctrl_c_leaves_no_process(start, offpath, tmp_path):
@@ -126,9 +148,12 @@ def test_one_command_owns_a_folder_and_ctrl_c_leaves_no_process(start, offpath, 
         (["expert", "CartPole-v1"], "its actions are discrete"),
     ],
 )
-def test_bad_input_gets_a_message_before_anything_is_written(offpath, tmp_path, arguments, message):
+def test_bad_input_gets_a_message_before_anything_is_written(
+    offpath_here, tmp_path, monkeypatch, arguments, message
+):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     write_matrix(tmp_path / "bad.toml", grid("bqc", AIM, "random"))
-    refused = offpath(*arguments, CUDA_VISIBLE_DEVICES="")
+    refused = offpath_here(*arguments)
     assert refused.returncode == 2 and message in refused.stderr and "Traceback" not in refused.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["bad.toml"]
 

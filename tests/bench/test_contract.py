@@ -33,8 +33,11 @@ def test_every_algorithm_and_every_regime_has_a_cell():
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(("algorithm", "task", "regime"), CELLS)
 def test_it_trains_and_its_saved_policy_acts_as_the_live_one(
-    tmp_path, monkeypatch, algorithm, task, regime, device
+    request, tmp_path, monkeypatch, algorithm, task, regime, device
 ):
+    # test_engines.py traces each offline form.
+    if regime != "online":
+        request.getfixturevalue("untraced")
     members, initial, assemble = [], [], training.assemble
 
     def watched(*arguments):

@@ -109,7 +109,10 @@ def test_the_update_reads_nothing_back_and_holds_no_cpu_tensor(algorithm, task, 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("algorithm", [name for name, task in STACKABLE if task == AIM])
-def test_bfloat16_changes_the_products_a_little_and_leaves_the_weights_in_float32(algorithm, device):
+def test_bfloat16_changes_the_products_a_little_and_leaves_the_weights_in_float32(request, algorithm, device):
+    # One case shows that a trace keeps the precision.
+    if algorithm != "bc":
+        request.getfixturevalue("untraced")
     exact, rough = (
         fitted(members_of(cell(algorithm, AIM), [0, 1], device), 1, precision=name)
         for name in ("float32", "bfloat16")

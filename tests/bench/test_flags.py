@@ -7,7 +7,7 @@ import sys
 import pandas as pd
 import pytest
 
-from tests.bench.conftest import ROOT
+from tests.bench.conftest import PYTHONPATH
 from tests.bench.support import AIM, SMALL, grid, write_matrix
 
 OWN = "tests.bench.own_algorithms:build"
@@ -21,7 +21,7 @@ def command(tmp_path_factory):
     write_matrix(folder / "m.toml", own, grid("bc", AIM, "random"), seeds=[0, 1])
     flags = "--device cpu --workers 2 --compile on --precision bfloat16 --logger csv --out out"
     environment = {
-        "PYTHONPATH": str(ROOT),
+        "PYTHONPATH": PYTHONPATH,
         "OFFPATH_CACHE_DIR": str(folder / "cache"),
         "CXX": str(folder / "none"),
     }

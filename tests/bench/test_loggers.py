@@ -9,7 +9,7 @@ from offpath_bench.support.errors import Notice
 from offpath_bench.training.method import Method
 from tests.bench.support import AIM, CPU, NEVER, grid, prepared, quiet
 
-pytestmark = pytest.mark.usefixtures("shared_cache")
+pytestmark = pytest.mark.usefixtures("shared_cache", "untraced")
 
 
 def logged(out, logger):

@@ -79,13 +79,15 @@ def test_a_run_that_meets_one_mishap_after_another_ends_with_the_very_same_numbe
 
     newest = saved()[-1]
     os.truncate(newest, newest.stat().st_size // 2)
-    errors, code = attempt()
+    errors, code = attempt(seconds=NEVER)
     assert code == 0 and f"{newest} is damaged" in errors and not saved()
     assert stored_numbers(out) == stored_numbers(tmp_path / "undisturbed")
     assert early.stat().st_mtime_ns == written
 
 
-def test_two_shards_mend_one_dataset_between_them_and_merge_into_the_whole(start, offpath, tmp_path):
+def test_two_shards_mend_one_dataset_between_them_and_merge_into_the_whole(
+    start, offpath_here, untraced, tmp_path
+):
     cells = grid("bc vae_bc unified_pcl", AIM, "random", seeds_together=2)
     runs = planned(cells, seeds=[0, 1], name="=NA")
     prepared(grid("bc", AIM, "random"), 0)
@@ -105,7 +107,7 @@ def test_two_shards_mend_one_dataset_between_them_and_merge_into_the_whole(start
     assert is_intact(dataset)
 
     folders = sorted((tmp_path / "results").iterdir())
-    assert offpath("report", *folders, folders[0] / "runs.csv", "--out", "merged").returncode == 0
+    assert offpath_here("report", *folders, folders[0] / "runs.csv", "--out", "merged").returncode == 0
     merged, whole = (tmp_path / name for name in ("merged", "whole"))
     assert (merged / "leaderboard.csv").read_bytes() == (whole / "leaderboard.csv").read_bytes()
     untimed = [pd.read_csv(each / "runs.csv").filter(regex="^(?!seconds)") for each in (merged, whole)]

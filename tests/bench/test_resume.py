@@ -65,7 +65,10 @@ def trained_in_stretches(runs, out, stretches, **settings):
         ("a2c", "SyntheticTree", "online", {}),
     ],
 )
-def test_a_resumed_run_ends_with_the_very_same_numbers(tmp_path, algorithm, task, regime, options):
+def test_a_resumed_run_ends_with_the_very_same_numbers(request, tmp_path, algorithm, task, regime, options):
+    # One case shows that a trace sees the restored state.
+    if algorithm != "bcq":
+        request.getfixturevalue("untraced")
     settings = {"updates": 40 if regime.startswith("online") else 20, "behaviour": SMALL}
     runs = [prepared(grid(algorithm, task, regime, small(algorithm) | options, **settings), 0)]
     train(runs, tmp_path / "whole", CPU, quiet, NEVER)
@@ -130,6 +133,7 @@ def test_a_checkpoint_holds_no_code_and_a_later_format_is_refused(tmp_path):
         checkpoints.latest()
 
 
+@pytest.mark.usefixtures("untraced")
 def test_a_resumed_run_keeps_its_compiling_and_its_precision(tmp_path, monkeypatch):
     monkeypatch.setattr("offpath_bench.training.engine.compiled", lambda trace, inputs: trace)
     runs = [prepared(grid("bc", AIM, "random"), 0)]

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pandas as pd
@@ -10,7 +11,7 @@ import torch
 from torch.testing import assert_close
 
 from offpath_bench.matrix.costs import Line, Speeds, run_seconds
-from offpath_bench.speed import benchmark, contests
+from offpath_bench.speed import benchmark, contests, large_data
 from offpath_bench.speed.rival import D3RLPY_SCRIPT, rival
 from offpath_bench.speed.timing import flops
 from offpath_bench.support.errors import UserError
@@ -46,6 +47,7 @@ def pairs_of_weights(contest):
 
 
 @pytest.mark.parametrize("algorithm", ["bcq", "discrete_bcq", "pcl", "unified_pcl"])
+@pytest.mark.usefixtures("untraced")
 def test_a_baseline_computes_the_same_losses_and_gradients(algorithm):
     if algorithm.endswith("pcl"):
         contest = contests.on_episodes(algorithm, {"hidden": [16], "batch_size": 6}, CPU, ExitStack())
@@ -79,7 +81,11 @@ def test_the_floor_counts_the_products_inside_an_lstm():
     assert torch.backends.mkldnn.enabled
 
 
-def test_the_benchmark_writes_its_table_and_lets_a_plan_estimate_hours(offpath, tmp_path, monkeypatch):
+def test_the_benchmark_writes_its_table_and_lets_a_plan_estimate_hours(
+    offpath, untraced, tmp_path, monkeypatch
+):
+    # `make gpu-check` runs it with its own processes.
+    monkeypatch.setattr(large_data, "ProcessPoolExecutor", lambda *settings: ThreadPoolExecutor(1))
     sizes = {"paper": {"hidden": [8], "batch_size": 8}, "quick": {"hidden": [8], "batch_size": 4}}
     monkeypatch.setattr(benchmark, "MLP_SIZES", sizes)
     monkeypatch.setattr(benchmark, "LSTM_SIZES", sizes)

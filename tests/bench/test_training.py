@@ -80,6 +80,7 @@ def test_q_learning_crosses_the_lake_from_random_walks(tmp_path, algorithm):
     ("algorithm", "task", "regime"),
     [("bcq", "Pendulum-v1", "random"), ("bcq", "Pendulum-v1", "online"), ("pcl", "Copy", "online")],
 )
+@pytest.mark.usefixtures("untraced")
 def test_the_seed_alone_decides_and_not_how_often_it_is_evaluated(tmp_path, algorithm, task, regime):
     def weights(seed, evaluations):
         folder = trained(
@@ -129,6 +130,7 @@ def test_values_far_past_any_return_are_divergence():
     assert verdict(3900.0) is None and "no discounted return can pass 400" in verdict(-4100.0)
 
 
+@pytest.mark.usefixtures("untraced")
 def test_a_folder_of_another_kind_or_a_later_format_is_refused(tmp_path):
     with pytest.raises(UserError, match="not the folder of a finished run"):
         load_policy(tmp_path)

@@ -76,6 +76,7 @@ def test_a_critic_that_has_converged_agrees_with_the_true_value(tmp_path):
     assert result.value_estimate == pytest.approx(result.true_value, rel=0.05)
 
 
+@pytest.mark.usefixtures("untraced")
 def test_a_simulator_that_cannot_be_restored_gets_no_true_value(tmp_path):
     result = trained(tmp_path, grid("ddpg", AIM, "random")).result()
     assert result.status == "ok"

@@ -16,11 +16,9 @@ from typer.testing import CliRunner
 
 from offpath_bench import load_policy
 from offpath_bench.cli import app
-from offpath_bench.matrix import jobs
 from offpath_bench.matrix.file import load_matrix
 from offpath_bench.matrix.plan import plan_runs
 from offpath_bench.support.errors import UserError
-from offpath_bench.support.workers import Ended
 from tests.bench.logs.samples import table
 from tests.bench.support import AIM, quiet
 
@@ -32,18 +30,6 @@ def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
     monkeypatch.setattr("signal.signal", quiet)
-
-
-@pytest.fixture
-def without_workers(monkeypatch):
-    """Jobs run in this process, which has imported torch already."""
-
-    def run_jobs(jobs, workers):
-        for job in jobs:
-            job.work(quiet, 0)
-            yield job, Ended()
-
-    monkeypatch.setattr(jobs, "run_jobs", run_jobs)
 
 
 def command(line):
@@ -61,7 +47,7 @@ def aim_log(path="aim.csv"):
     pd.DataFrame(columns | {"reward": -(((action - target) / 5) ** 2), "done": step == 4}).to_csv(path)
 
 
-def test_the_walk_through_in_the_docs_runs(without_workers):
+def test_the_walk_through_in_the_docs_runs(without_workers, untraced):
     names, ran = {}, []
     for language, code in re.findall(r"^```(python|sh)\n(.*?)^```", PAGE, re.S | re.M):
         if language == "python":
@@ -76,13 +62,13 @@ def test_the_walk_through_in_the_docs_runs(without_workers):
     assert names["action"].shape == (1, 1) and abs(names["action"].item()) <= 2
 
 
-def test_inspect_prints_json_alone_and_draws_a_figure(offpath, tmp_path):
+def test_inspect_prints_json_alone_and_draws_a_figure(offpath, offpath_here, tmp_path):
     table().rename(columns={"action_0": "$\\bad{$"}).to_csv("log.csv")
     done = offpath("data", "inspect", "log.csv", "--json", "--figure", "log.png", "--column", "action=$*")
     summary = json.loads(done.stdout)
     assert [summary[key] for key in ("steps", "episodes", "terminated", "mean_return")] == [10, 4, 2, 32.5]
     assert "assumed" in summary["warnings"][0] and (tmp_path / "log.png").read_bytes().startswith(b"\x89PNG")
-    refused = offpath("data", "inspect", "log.csv", "--json")
+    refused = offpath_here("data", "inspect", "log.csv", "--json")
     assert (refused.returncode, refused.stdout) == (2, "") and refused.stderr.startswith(
         "error: log.csv: no column"
     )
@@ -160,7 +146,7 @@ fqe.updates = 10
 """
 
 
-def test_a_matrix_on_logs_ranks_real_returns_and_never_estimates(tmp_path, without_workers):
+def test_a_matrix_on_logs_ranks_real_returns_and_never_estimates(tmp_path, without_workers, untraced):
     (tmp_path / "study").mkdir()
     aim_log("study/aim.csv")
     (tmp_path / "study/own.toml").write_text(f'seeds = [0]\n{GRID}{GRID}tasks = ["{AIM}"]')

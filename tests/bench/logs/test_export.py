@@ -15,7 +15,7 @@ from offpath_bench.support.errors import UserError
 from offpath_bench.support.streams import greedy
 from tests.bench.support import AIM, grid, planned, trained
 
-pytestmark = pytest.mark.usefixtures("shared_cache")
+pytestmark = pytest.mark.usefixtures("shared_cache", "untraced")
 
 OUTSIDER = """
 import json, pathlib, sys

@@ -118,16 +118,18 @@ def test_results_without_a_single_score_still_give_a_page(tmp_path, outcome):
     assert "1 of 1 runs are missing" in (tmp_path / "out" / "report.html").read_text("utf-8")
 
 
-def test_another_machine_goes_on_from_the_tables_alone(tmp_path, offpath):
+def test_another_machine_goes_on_from_the_tables_alone(tmp_path, offpath_here, untraced):
     cells = grid("bc vae_bc dqn", AIM, "random", seeds_together=2)
     matrix, runs = write_matrix(tmp_path / "m.toml", cells, seeds=[0, 1]), planned(cells, seeds=[0, 1])
     outcomes = dict(zip((run.id for run in runs), [120, 121, 122, FAILED], strict=False))
     earlier = results_folder(tmp_path / "earlier", runs, lambda run: outcomes.get(run.id))
     write_report(merge([earlier]), tmp_path / "board")
-    refused = offpath("run", matrix, "--out", "board", "--device", "cpu")
+    refused = offpath_here("run", matrix, "--out", "board", "--device", "cpu")
     assert refused.returncode == 2 and "--done board" in refused.stderr
 
-    part = offpath("run", matrix, "--done", "board", "--only", "bc", "--only", "vae_bc", "--device", "cpu")
+    part = offpath_here(
+        "run", matrix, "--done", "board", "--only", "bc", "--only", "vae_bc", "--device", "cpu"
+    )
     assert part.returncode == 0 and "1 to train on cpu, 3 finished already" in part.stdout
     assert len(list(tmp_path.glob("results/test/runs/*/result.json"))) == 1
     results = merge([tmp_path / "board", tmp_path / "results" / "test"])
