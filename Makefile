@@ -21,7 +21,9 @@ speed: $(VENV)/.installed results/d3rlpy/.installed
 gpu-check: $(VENV)/.installed
 	$(BIN)/python benchmarks/gpu_check.py
 
+# Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile Offpath anew.
 test: $(VENV)/.installed
+	$(BIN)/python -m compileall -q components benchmarks
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-gpu: $(VENV)/.installed

@@ -36,6 +36,7 @@ def command(tmp_path_factory):
     return finished.stderr, folder / "out"
 
 
+@pytest.mark.long
 def test_it_does_as_the_flags_say_and_names_the_missing_compiler_once(command):
     errors, out = command
     runs = pd.read_csv(out / "runs.csv")

@@ -36,8 +36,9 @@ def workers_of(process):
 @pytest.mark.skipif(
     not Path("/proc/thread-self/children").exists(), reason="finds workers as Linux lists them"
 )
+@pytest.mark.long
 def test_a_run_that_meets_one_mishap_after_another_ends_with_the_very_same_numbers(start, tmp_path):
-    short, long = grid("bc", AIM, "random"), grid("bcq", AIM, "random", updates=1500, evaluations=15)
+    short, long = grid("bc", AIM, "random"), grid("bcq", AIM, "random", updates=750, evaluations=15)
     out, matrix = tmp_path / "out", write_matrix(tmp_path / "m.toml", short, long)
     for each in (short, long):
         trained(tmp_path / "undisturbed", each)

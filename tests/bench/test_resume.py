@@ -84,10 +84,11 @@ def test_the_curriculum_is_restored():
     assert restored.source.figures()["level"] == 11
 
 
-def test_a_population_resumes_from_within_a_measurement_and_trains_a_finished_member_along(tmp_path):
+def test_a_population_resumes_from_within_a_measurement_and_trains_a_finished_member_along(request, tmp_path):
     runs = [prepared(grid("bcq", "Pendulum-v1", "random", evaluations=2), seed) for seed in (0, 1)]
-    train(runs, tmp_path / "whole", CPU, quiet, NEVER)
     trained_in_stretches(runs, tmp_path / "cut", [12, 100])
+    request.getfixturevalue("untraced")
+    train(runs, tmp_path / "whole", CPU, quiet, NEVER)
     assert stored_numbers(tmp_path / "cut") == stored_numbers(tmp_path / "whole")
 
     first, second = (RunFolder.of(run, tmp_path / "cut") for run in runs)

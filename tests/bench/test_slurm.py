@@ -36,6 +36,7 @@ def queued(job, field="%T"):
     return dict(line.split(" ", 1) for line in listed.splitlines()).get(job)
 
 
+@pytest.mark.long
 def test_a_job_that_is_cancelled_and_then_runs_out_of_time_goes_on_from_its_checkpoints(
     offpath, tmp_path, monkeypatch
 ):

@@ -81,6 +81,7 @@ def test_the_floor_counts_the_products_inside_an_lstm():
     assert torch.backends.mkldnn.enabled
 
 
+@pytest.mark.long
 def test_the_benchmark_writes_its_table_and_lets_a_plan_estimate_hours(
     offpath, untraced, tmp_path, monkeypatch
 ):

@@ -38,6 +38,7 @@ for path in pathlib.Path().glob("*.npz"):
 """
 
 
+@pytest.mark.long
 def test_every_offline_algorithm_exports_to_both_formats(tmp_path):
     runs = [
         run

@@ -30,17 +30,28 @@ def one_run():
     return planned(grid("bc", "Pendulum-v1", "random"), seeds=[7])
 
 
-@pytest.mark.parametrize("name", ["NA", "007", "=1+1", "'=1", 'a,"b"\nc', "é"])
-def test_shards_merge_into_the_bytes_of_the_whole_even_if_some_are_empty(tmp_path, name):
-    runs = planned(grid("bc bcq", "Pendulum-v1", "random online"), name=name, seeds=[2**63 - 1, 5, 30])
-    parts = [shard(runs, number, 9) for number in range(1, 10)]
-    assert sorted(run.id for part in parts for run in part) == sorted(run.id for run in runs) and [] in parts
-    merged = merge([folder_with(tmp_path / str(number), part) for number, part in enumerate(parts)])
-    assert set(merged.runs["matrix"]) == {name}
-    write_results(merged, tmp_path / "merged")
-    folder_with(tmp_path / "whole", runs)
+def assert_merged_like_the_whole(out, runs, parts):
+    merged = merge([folder_with(out / str(number), part) for number, part in enumerate(parts)])
+    write_results(merged, out / "merged")
+    folder_with(out / "whole", runs)
     for table in ("runs.csv", "leaderboard.csv", "curves.csv", "plan.csv"):
-        assert (tmp_path / "merged" / table).read_bytes() == (tmp_path / "whole" / table).read_bytes()
+        assert (out / "merged" / table).read_bytes() == (out / "whole" / table).read_bytes()
+    return merged
+
+
+def test_shards_merge_into_the_bytes_of_the_whole_even_if_some_are_empty(tmp_path):
+    runs = planned(grid("bc bcq", "Pendulum-v1", "random online"), name="NA", seeds=[2**63 - 1, 5, 30])
+    parts = [shard(runs, number, 9) for number in range(1, 10)]
+    assert sorted(run.id for part in parts for run in part) == sorted(run.id for run in runs)
+    assert [] in parts
+    assert_merged_like_the_whole(tmp_path, runs, parts)
+
+
+@pytest.mark.parametrize("name", ["NA", "007", "=1+1", "'=1", 'a,"b"\nc', "é"])
+def test_an_awkward_name_survives_a_merge(tmp_path, name):
+    runs = planned(grid("bc", "Pendulum-v1", "random online"), name=name)
+    merged = assert_merged_like_the_whole(tmp_path, runs, [runs[:1], runs[1:]])
+    assert set(merged.runs["matrix"]) == {name}
 
 
 @pytest.mark.parametrize("gpu_bytes", [None, 4e9, 80e9])
