@@ -116,7 +116,8 @@ def test_one_command_owns_a_folder_and_ctrl_c_leaves_no_process(start, offpath, 
     matrix = write_matrix(tmp_path / "m.toml", grid("bc", AIM, "random", updates=10**9))
     # Tests that run in a shell's background inherit an ignored SIGINT.
     listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    process = start("run", matrix, "--out", "out", "--device", "cpu", preexec_fn=listen)
+    # So many updates would be compiled first.
+    process = start("run", matrix, "--out", "out", "--device", "cpu", "--compile", "off", preexec_fn=listen)
     try:
         while not list(tmp_path.glob("out/runs/*/settings.json")):
             assert process.poll() is None
