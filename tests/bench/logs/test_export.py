@@ -15,7 +15,7 @@ from offpath_bench.support.errors import UserError
 from offpath_bench.support.streams import greedy
 from tests.bench.support import AIM, grid, planned, trained
 
-pytestmark = pytest.mark.usefixtures("shared_cache")
+pytestmark = pytest.mark.usefixtures("shared_cache", "untraced")
 
 OUTSIDER = """
 import json, pathlib, sys
@@ -38,6 +38,7 @@ for path in pathlib.Path().glob("*.npz"):
 """
 
 
+@pytest.mark.long
 def test_every_offline_algorithm_exports_to_both_formats(tmp_path):
     runs = [
         run
