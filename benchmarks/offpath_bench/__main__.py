@@ -5,9 +5,11 @@ import sys
 from pathlib import Path
 
 from offpath_bench.support.errors import UserError
+from offpath_bench.support.workers import collect_garbage_rarely
 
 
 def main() -> None:
+    collect_garbage_rarely()
     try:
         from offpath_bench.cli import app
     except ModuleNotFoundError as error:

@@ -1,5 +1,7 @@
 """Jobs in worker processes, where a crash takes down its own job and no other."""
 
+import atexit
+import gc
 import multiprocessing
 import signal
 import time
@@ -89,6 +91,12 @@ def _next_ready(pending: list[Job], ended: dict[Job, Ended]) -> Job | None:
     return None if index is None else pending.pop(index)
 
 
+def collect_garbage_rarely() -> None:
+    """Python would spend seconds walking through torch's objects, while importing it and again at exit."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+
+
 class _Worker:
     def __init__(self, slot: int) -> None:
         self.slot = slot
@@ -125,6 +133,7 @@ def _serve(connection: Connection, slot: int) -> None:
     # These often reach the whole process group, the last from Slurm; the parent stops the workers.
     for each in (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGUSR2", signal.SIGTERM)):
         signal.signal(each, signal.SIG_IGN)
+    collect_garbage_rarely()
     last_report = 0.0
 
     def report(share: float) -> None:
