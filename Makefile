@@ -16,7 +16,8 @@ leaderboard: $(VENV)/.installed
 speed: $(VENV)/.installed results/d3rlpy/.installed
 	mkdir -p results/first-release
 	git archive $(FIRST_RELEASE) | tar -x -C results/first-release
-	$(BIN)/python benchmarks/against_first_release.py results/first-release results/d3rlpy/bin/python
+	RL_LOGGING_LEVEL=WARNING $(BIN)/python benchmarks/against_first_release.py \
+		results/first-release results/d3rlpy/bin/python
 
 gpu-check: $(VENV)/.installed
 	$(BIN)/python benchmarks/gpu_check.py

@@ -3,7 +3,6 @@
 Usage: python benchmarks/against_first_release.py CHECKOUT D3RLPY_PYTHON
 """
 
-import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -26,6 +25,5 @@ def first_release(work: str, options: dict[str, Any]) -> Any:
 
 
 if __name__ == "__main__":
-    os.environ.setdefault("RL_LOGGING_LEVEL", "WARNING")
     use_one_thread()
     run_benchmark(HERE, "cpu", 10, 1_000_000, Path(sys.argv[2]), other=first_release)
