@@ -116,6 +116,8 @@ def test_each_update_has_a_batch_of_its_own_across_blocks():
         (grid("bcq", AIM, "random", SMALL | {"gamma": [0.1, 0.2, 0.3]}, seeds_together=5), [4, 2]),
         (grid("bcq", AIM, "random", SMALL | {"gamma": [0.1, 0.2, 0.3, 0.4, 0.5]}), [8, 2]),
         (grid("bcq", AIM, "random", {}), [1, 1]),
+        (grid("bcq", AIM, "random", updates=20_000), [1, 1]),
+        (grid("bcq", AIM, "random", updates=25_000), [2]),
         (grid("bcq", AIM, "online"), [1, 1]),
         (grid("pcl", "Copy", "random"), [1, 1]),
     ],

@@ -7,10 +7,11 @@ from itertools import groupby
 from typing import Any
 
 from offpath_bench.algorithms.registry import find_algorithm
-from offpath_bench.matrix.costs import member_bytes, size
+from offpath_bench.matrix.costs import member_bytes, run_seconds, size
 from offpath_bench.runs.run import Run
 from offpath_bench.support.devices import WORKERS_PER_GPU
 from offpath_bench.support.files import digest
+from offpath_bench.training.method import COMPILED_FROM
 
 Runs = list[Run]
 
@@ -18,6 +19,8 @@ LARGEST = 32
 ON_A_CPU = 8
 # A core is full with one such run, so that a population would only keep the other cores idle.
 FILLS_A_CORE = 20_000_000
+# Uncompiled, a population saves little but its start, so a longer one is better spread over the cores.
+UNCOMPILED_SECONDS = 90
 # The rest of a GPU's memory is for datasets and for torch itself.
 MEMORY_SHARE = 0.5
 FIRST_RELEASE_ON_A_GPU = 8
@@ -31,17 +34,19 @@ def families(runs: Iterable[Run]) -> list[Runs]:
 def populations(family: Runs, gpu_bytes: float | None) -> list[Runs]:
     """On a GPU with so much memory, or on a CPU."""
     first = family[0]
-    if gpu_bytes is None:
-        limit = ON_A_CPU if size(first.cell.options) < FILLS_A_CORE else 1
-    else:
-        limit = int(
-            min(MEMORY_SHARE * gpu_bytes / WORKERS_PER_GPU / member_bytes(first.cell.options), LARGEST)
-        )
-    # On a CPU little is gained across regimes, and `--only` would have to make the others' datasets.
-    is_apart = gpu_bytes is None and not first.seeds_together
-    return _packed(
-        family, lambda run: is_apart and run.cell.regime, lambda run: run.seeds_together or max(limit, 1)
-    )
+    if first.seeds_together:
+        return [family]
+    if gpu_bytes is not None:
+        fitting = MEMORY_SHARE * gpu_bytes / WORKERS_PER_GPU / member_bytes(first.cell.options)
+        return _packed(family, lambda run: None, lambda run: max(int(min(fitting, LARGEST)), 1))
+    limit = ON_A_CPU if size(first.cell.options) < FILLS_A_CORE else 1
+    uncompiled = max(int(UNCOMPILED_SECONDS / (run_seconds(first) or 1)), 1)
+    # Little is gained across regimes, and `--only` would have to make the others' datasets.
+    return [
+        part
+        for pack in _packed(family, lambda run: run.cell.regime, lambda run: limit)
+        for part in _parts(pack, limit if first.cell.updates * len(pack) >= COMPILED_FROM else uncompiled)
+    ]
 
 
 def first_release_groups(runs: Runs, on_gpu: bool) -> Iterator[Runs]:

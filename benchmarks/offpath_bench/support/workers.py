@@ -3,6 +3,7 @@
 import atexit
 import gc
 import multiprocessing
+import os
 import signal
 import time
 import traceback
@@ -100,6 +101,9 @@ def collect_garbage_rarely() -> None:
 class _Worker:
     def __init__(self, slot: int) -> None:
         self.slot = slot
+        # Otherwise glibc gives an update's memory back to the system, and faults it in again for the next.
+        os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**25))
+        os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**27))
         # A forked process could not use CUDA.
         context = multiprocessing.get_context("spawn")
         self.connection, theirs = context.Pipe()

@@ -13,15 +13,13 @@ from offpath_bench.data.logs.buffer import LoadedLogs
 from offpath_bench.support.errors import UserError
 from offpath_bench.training.loop import Callback, Training
 from offpath_bench.training.member import Member
-from offpath_bench.training.method import Compile, Precision
+from offpath_bench.training.method import COMPILED_FROM, Compile, Precision
 from offpath_bench.training.source import Sampled, Source
 from offpath_bench.training.stored_steps import StoredSteps
 
 T = TypeVar("T")
 AnySource: TypeAlias = Source | LoadedLogs | ReplayBuffer
 
-# With fewer updates of all members than this, compiling takes longer than it saves. See docs/speed.md.
-COMPILED_FROM = 50_000
 DEFAULT_PATH_LENGTH = 10
 
 

@@ -8,6 +8,8 @@ Precision = Literal["float32", "tf32", "bfloat16"]
 LoggerName = Literal["tensorboard", "csv", "wandb", "mlflow", "trackio"]
 
 CHECKPOINT_SECONDS = 60
+# With fewer updates of all members than this, compiling takes longer than it saves. See docs/speed.md.
+COMPILED_FROM = 50_000
 
 
 @dataclass(frozen=True)
