@@ -140,6 +140,7 @@ def test_a_resumed_run_keeps_its_compiling_and_its_precision(tmp_path, monkeypat
     runs = [prepared(grid("bc", AIM, "random"), 0)]
     with pytest.raises(Stopped):
         train(runs, tmp_path, CPU, stopping_after(3), NEVER, Method("on", "bfloat16"))
-    train(runs, tmp_path, CPU, quiet, NEVER, Method("off", "float32"))
+    with pytest.warns(UserWarning, match="keeps its precision, bfloat16"):
+        train(runs, tmp_path, CPU, quiet, NEVER, Method("off", "float32"))
     result = RunFolder.of(runs[0], tmp_path).result()
     assert (result.engine, result.precision) == ("compiled", "bfloat16")

@@ -102,6 +102,13 @@ def _collect(recipe: DatasetRecipe, task: Task, report: OnProgress, facts: Facts
     facts["mean_return"] = fmean(returns)
 
 
+def _fused_product(
+    rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, relu: bool
+) -> torch.Tensor:
+    """The operator behind the bytes of DDPG's datasets. The library avoids it, as private to torch."""
+    return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "relu" if relu else "none", [], "")
+
+
 def _train_ddpg(
     recipe: DatasetRecipe, task: Task, report: OnProgress, checkpoints: Checkpoints, facts: Facts
 ) -> Episodes:
@@ -116,7 +123,7 @@ def _train_ddpg(
     checkpoints.others["curve"] = curve = Curve([record], measurement, CPU, report)
     callbacks = [checkpoints, curve, Progress(report)]
     # A recipe keeps its bytes, and compiled code or another library's products would round differently.
-    with onednn_from(ONEDNN_MULTIPLICATIONS):
+    with onednn_from(ONEDNN_MULTIPLICATIONS, _fused_product):
         fit(agent, source, updates=blueprint.updates, callbacks=callbacks, seed=seed, compile="off")
     if len(source.buffer) < recipe.steps:
         raise FloatingPointError(f"the DDPG agent that collects the data diverged: {record.problem}")

@@ -5,7 +5,7 @@ the processor and the shapes alone, so a seed's numbers never depend on a timing
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
@@ -43,14 +43,15 @@ def dense(rows: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool =
 
 
 @contextmanager
-def onednn_from(multiplications: float) -> Iterator[None]:
-    """On any x86 processor. The two routes round differently, and a stored result may depend on that."""
-    global _min_multiplications
-    usual, _min_multiplications = _min_multiplications, multiplications
+def onednn_from(multiplications: float, kernel: Callable[..., Tensor] | None = None) -> Iterator[None]:
+    """On any x86 processor. Each route rounds differently, and a stored result may depend on that."""
+    global _min_multiplications, _kernel
+    usual = _min_multiplications, _kernel
+    _min_multiplications, _kernel = multiplications, kernel or _kernel
     try:
         yield
     finally:
-        _min_multiplications = usual
+        _min_multiplications, _kernel = usual
 
 
 def _suits_onednn(rows: Tensor, weight: Tensor) -> bool:
@@ -76,10 +77,13 @@ def _(rows: Tensor, weight: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
     return rows.new_empty(*rows.shape[:-1], weight.shape[0])
 
 
+_kernel: Callable[..., Tensor] = _onednn_dense
+
+
 class _OneDNNDense(torch.autograd.Function):
     @staticmethod
     def forward(*inputs: Any) -> Tensor:
-        return _onednn_dense(*inputs)
+        return _kernel(*inputs)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
