@@ -76,6 +76,7 @@ class Curve(Callback):
     def on_iteration(self, training: Training) -> None:
         while self.waiting:
             self.share = training.done / training.updates
+            # The oldest snapshot of each member, in the members' order.
             earliest = dict(sorted(dict(reversed(self.waiting)).items()))
             with training.timing("evaluation"):
                 points = self.measure(earliest)

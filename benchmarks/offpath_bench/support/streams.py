@@ -1,7 +1,7 @@
 """Borrowing torch's global random stream, and leaving it as it was."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 from torchrl.envs import ExplorationType, set_exploration_type
@@ -9,9 +9,13 @@ from torchrl.envs import ExplorationType, set_exploration_type
 CPU = torch.device("cpu")
 
 
+def forked(device: torch.device) -> AbstractContextManager[None]:
+    return torch.random.fork_rng([device] if device.type == "cuda" else [])
+
+
 @contextmanager
 def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+    with forked(device):
         torch.default_generator.manual_seed(seed)
         if device.type == "cuda":
             with torch.cuda.device(device):

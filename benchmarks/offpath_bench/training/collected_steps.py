@@ -11,6 +11,7 @@ from torchrl.data import LazyTensorStorage, ReplayBuffer
 
 from offpath_bench.algorithms.agent import Agent
 from offpath_bench.algorithms.blueprint import Blueprint
+from offpath_bench.support.streams import forked
 from offpath_bench.tasks.envs import Position, level_of, make_env
 from offpath_bench.tasks.states import STATE_KEY
 from offpath_bench.training.online import OnlineSource
@@ -33,7 +34,7 @@ class _OneEnv(OnlineSource):
     @cached_property
     def collector(self) -> Collector:
         """Made after a checkpoint has been loaded, and without a trace in the random stream."""
-        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+        with forked(self.device):
             return Collector(
                 self.env,
                 self.policy,

@@ -1,9 +1,9 @@
 """Taking updates by the fastest route that their agents allow."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import torch
 from tensordict import TensorDict, TensorDictBase
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from offpath_bench.algorithms.agent import Agent
 from offpath_bench.support.errors import Notice, UserError, first_line
+from offpath_bench.support.streams import forked
 from offpath_bench.training.blocks import Blocks, block_generator, block_length
 from offpath_bench.training.noise import count_normals
 from offpath_bench.training.population import Population, require_stackable
@@ -90,7 +91,7 @@ class RecordingEngine(Engine):
 
     def _prepare(self, batch: TensorDictBase, number: int) -> None:
         self._keys = sorted(batch.keys(True, True), key=str)
-        with undone(self.learner.state()), torch.random.fork_rng([]):
+        with self._rehearsal():
             own = batch[0] if len(self.seeds) > 1 else batch.copy()
             self._normal_count = count_normals(lambda: self.first.loss(own))
             self._blocks = Blocks[Tensor](block_length(self._normal_count or 1))
@@ -121,7 +122,8 @@ class RecordingEngine(Engine):
         except RuntimeError as error:
             if replay is function:
                 # An error of the update itself is raised again here.
-                self._attempt(lambda *_: function(*inputs), function, inputs)
+                with self._rehearsal():
+                    function(*inputs)
                 self.compiles = False
             self.route = "eager" if replay is function else "trace"
             self.failure = f"the update could not be captured: {first_line(error)}"
@@ -137,8 +139,16 @@ class RecordingEngine(Engine):
             warnings.warn(message, Notice, stacklevel=1)
             return trace
 
-    def _attempt(self, record: Callable[..., Any], function: Function, inputs: Sequence[Tensor]) -> Function:
-        with undone(self.learner.state()), torch.random.fork_rng([]), torch.no_grad():
+    @contextmanager
+    def _rehearsal(self) -> Iterator[None]:
+        """Whatever runs here leaves the weights and the random streams as they were."""
+        with undone(self.learner.state()), forked(self.device):
+            yield
+
+    def _attempt(
+        self, record: Callable[..., Function], function: Function, inputs: Sequence[Tensor]
+    ) -> Function:
+        with self._rehearsal(), torch.no_grad():
             return record(function, inputs)
 
 

@@ -8,6 +8,7 @@ import torch
 from torchrl.data import RandomSampler, ReplayBuffer
 
 from offpath_bench.algorithms.agent import Agent
+from offpath_bench.algorithms.options import UserOptions
 from offpath_bench.data.dataset import Dataset
 from offpath_bench.data.logs.buffer import LoadedLogs
 from offpath_bench.support.errors import UserError
@@ -19,8 +20,6 @@ from offpath_bench.training.stored_steps import StoredSteps
 
 T = TypeVar("T")
 AnySource: TypeAlias = Source | LoadedLogs | ReplayBuffer
-
-DEFAULT_PATH_LENGTH = 10
 
 
 def fit(
@@ -89,5 +88,5 @@ def _as_source(
         return Sampled(buffer, agent, device)
     if id(given) not in datasets:
         datasets[id(given)] = Dataset(buffer.storage[:].to(device), given.observation_spec, given.action_spec)
-    path_length = getattr(agent.loss, "path_length", None) or DEFAULT_PATH_LENGTH
+    path_length = getattr(agent.loss, "path_length", None) or UserOptions().path_length
     return StoredSteps(datasets[id(given)], agent, seed, buffer.batch_size, path_length=path_length)

@@ -9,6 +9,7 @@ from torchrl.objectives import SoftUpdate
 
 from offpath_bench.algorithms.agent import Agent
 from offpath_bench.support.errors import UserError, first_line
+from offpath_bench.support.streams import forked
 from offpath_bench.training.stack import Stack
 from offpath_bench.training.stacked_adam import StackedAdam, by_row, clipped
 from offpath_bench.training.update import Alone, Terms
@@ -112,9 +113,9 @@ class Population:
         batched = None if normals is None else self.terms(batch, normals)
         for index, agent in enumerate(self.agents):
             noise = None if normals is None else normals[index]
-            with torch.random.fork_rng([]):
+            with forked(self.stack.device):
                 own = Alone(agent).terms(batch[index], noise)
-            with torch.random.fork_rng([]):
+            with forked(self.stack.device):
                 stacked = self._terms_of_row(index, batch[index], noise)
             for name, term in own.items():
                 refusal = f"in a population, {name} is not what it is alone"
