@@ -10,6 +10,7 @@ import typer
 from offpath_bench.cli import reading
 from offpath_bench.cli.common import AsJson, Seed
 from offpath_bench.cli.display_logs import show_summary
+from offpath_bench.data.destination import destination, new_folder
 from offpath_bench.data.logs.recipe import read_source
 from offpath_bench.data.logs.summary import summarize
 from offpath_bench.matrix.file import checked_matrix
@@ -71,7 +72,7 @@ def import_source(
     clip_actions: reading.ClipActions = False,
 ) -> None:
     """Store a source as a Minari dataset."""
-    from offpath_bench.data.logs.formats.minari_writer import destination, write_minari
+    from offpath_bench.data.logs.formats.minari_writer import write_minari
 
     folder, dataset_id = destination(out, dataset_id, Path(source).stem)
     logs = read_source(source, reading.reading_from(context.params), task)
@@ -96,7 +97,6 @@ def make(
     (run,) = plan_runs(checked_matrix({"name": "make", "seeds": [0], "grid": [grid]}, "bad settings"))
     if not isinstance(recipe := run.cell.dataset, DatasetRecipe):
         raise UserError(run.skip_reason or f"{regime} has no dataset: the learner collects its own data")
-    from offpath_bench.data.logs.formats.minari_writer import destination, new_folder
     from offpath_bench.data.store import read_record
     from offpath_bench.regimes.making import ensure_dataset
 

@@ -1,10 +1,5 @@
 """Storing logs as a Minari dataset."""
 
-import os
-import re
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
@@ -16,39 +11,11 @@ from gymnasium.spaces import Box
 from h5py import h5a, h5d, h5g, h5s, h5t
 from minari.dataset.minari_storage import MinariStorage
 
+from offpath_bench.data.destination import new_folder
 from offpath_bench.data.logs.boundaries import leads_on
 from offpath_bench.data.logs.dataset import Logs
 from offpath_bench.data.logs.formats.minari_files import FORMAT_VERSION
-from offpath_bench.data.logs.locations import minari_root
-from offpath_bench.support.errors import UserError
-from offpath_bench.support.files import slug
 from offpath_bench.support.versions import versions
-
-MINARI_ID = r"(?:[-\w]+/)*[-\w]+-v[0-9]+"
-
-
-def destination(out: Path | None, dataset_id: str | None, stem: str) -> tuple[Path, str]:
-    """A new dataset's folder and id. Without `out` it lies where `minari.load_dataset` looks."""
-    name = slug(out.name if out else stem)
-    dataset_id = dataset_id or (name if re.fullmatch(MINARI_ID, name) else f"{name}-v0")
-    if not re.fullmatch(MINARI_ID, dataset_id):
-        raise UserError(f"a Minari id looks like name-v0 or group/name-v0; got {dataset_id!r}")
-    folder = out or minari_root() / dataset_id
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise UserError(f"{folder} exists already; choose another --out or --id")
-    return folder.resolve(), dataset_id
-
-
-@contextmanager
-def new_folder(folder: Path) -> Iterator[Path]:
-    """Yield a scratch folder, which becomes `folder` once the block has ended without an error."""
-    scratch = folder.with_name(f".{os.getpid()}.{folder.name}")
-    scratch.mkdir(parents=True)
-    try:
-        yield scratch
-        scratch.rename(folder)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def write_minari(logs: Logs, folder: Path, dataset_id: str, task: str | None) -> tuple[int, int]:
