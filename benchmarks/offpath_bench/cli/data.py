@@ -19,6 +19,7 @@ from offpath_bench.regimes.recipe import DatasetRecipe
 from offpath_bench.support import console
 from offpath_bench.support.devices import use_one_thread
 from offpath_bench.support.errors import UserError
+from offpath_bench.support.ownership import is_data_figure, require_replaceable
 from offpath_bench.support.progress import progress_of
 from offpath_bench.tasks.catalog import NO_TASK
 from offpath_bench.training.method import CHECKPOINT_SECONDS
@@ -45,6 +46,7 @@ def inspect(
         from offpath_bench.data.logs.figure import draw, require_figure_name
 
         require_figure_name(figure)
+        require_replaceable(figure, is_data_figure, "--figure")
     logs = read_source(source, reading.reading_from(context.params), task)
     if figure:
         draw(logs, figure)

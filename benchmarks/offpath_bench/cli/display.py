@@ -23,6 +23,8 @@ from offpath_bench.tasks.catalog import PCL_PAPER_TASKS, References
 if TYPE_CHECKING:
     import pandas as pd
 
+    from offpath_bench.matrix.results.tables import Results
+
 MAX_VARIANTS_SHOWN = 10
 
 
@@ -59,6 +61,14 @@ def show_start(name: str, runs: list[Run], setup: Setup) -> None:
         f"{name}: {len(possible) - finished} to train on {', '.join(setup.devices)}, "
         f"{finished} finished already, {len(runs) - len(possible)} skipped"
     )
+
+
+def show_kept(earlier: "Results", planned: list[Run], rows_alone: frozenset[str]) -> None:
+    ids = {run.id for run in planned}
+    if count := len(rows_alone & ids):
+        say(f"{count:,} finished run(s) have no folder; to train one again, delete its row from runs.csv")
+    if count := len(set(earlier.scored["run_id"]) - ids):
+        say(f"The tables keep {count:,} earlier result(s) of runs that this matrix does not have")
 
 
 def show_companions(groups: list[Group]) -> None:
@@ -132,6 +142,9 @@ def _show_cells(board: "pd.DataFrame") -> None:
     for column in ("matrix", "dataset", "updates", "variant"):
         if board.groupby(names)[column].nunique().max() > 1:
             names.append(column)
+    # As after an edit to an algorithm's code.
+    if board.duplicated(names).any():
+        names.append("cell_id")
     counts = ["rank", "seeds", *(column for column in ("diverged", "failed") if board[column].any())]
     figures = {"return_mean": "return", "return_std": "std", "score": "score", "data_return": "data"}
     if board["fqe_estimate"].notna().any():

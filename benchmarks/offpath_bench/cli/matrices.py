@@ -13,6 +13,7 @@ from offpath_bench.matrix.file import load_matrix
 from offpath_bench.matrix.jobs import Setup, execute
 from offpath_bench.matrix.plan import plan_runs
 from offpath_bench.report import PAGE_NAME
+from offpath_bench.runs.folder import RunFolder
 from offpath_bench.support import console
 from offpath_bench.support.devices import default_workers, resolve_devices
 from offpath_bench.support.errors import UserError
@@ -72,25 +73,30 @@ def run(
         raise UserError(f"{out} holds a report; to go on from it, pass --done {out} and another --out")
     workers = workers or default_workers(devices)
     method = Method(compile_mode, precision, logger)
-    setup = Setup(
-        out.resolve(), devices, workers, checkpoint_seconds, method, _finished_ids(done, loaded.name)
-    )
+    from offpath_bench.matrix.results.folder import require_own_tables, write_plan, write_results
+    from offpath_bench.matrix.results.gather import gather, without_folders
+
+    require_own_tables(out)
+    done_ids = _finished_ids(done, loaded.name)
     chosen = [run for run in runs if run.id in named]
     with owning(out):
-        from offpath_bench.matrix.results.collect import collect_runs, plan_table
-        from offpath_bench.matrix.results.folder import write_plan, write_results
-
-        write_plan(whole_plan := plan_table(planned), out)
+        earlier = gather(planned, runs, out)
+        # The new plan may no longer list the folders of runs that ended after the last command did.
+        if earlier.scored.empty:
+            write_plan(earlier.plan, out)
+        else:
+            write_results(earlier, out)
+        rows_alone = without_folders(earlier, out)
+        setup = Setup(out.resolve(), devices, workers, checkpoint_seconds, method, done_ids | rows_alone)
         display.show_start(loaded.name, chosen, setup)
+        display.show_kept(earlier, planned, rows_alone - done_ids)
         if not on_slurm and (missing := setup.unfinished_groups(planned, chosen)):
             display.show_companions(missing)
             execute(missing, setup)
-        results = collect_runs(runs, out, whole_plan)
-        failed_ids = set(results.runs["run_id"][results.runs["status"] == "failed"]) - setup.done
-        failed = [run for run in chosen if run.id in failed_ids]
+        failed = [run for run in chosen if run.id not in setup.done and RunFolder.of(run, out).has_failed()]
         display.show_skips(chosen)
         display.show_failures(failed, out)
-        display.show_leaderboard(write_results(results, out), out)
+        display.show_leaderboard(write_results(gather(planned, runs, out), out), out)
         if on_slurm:
             display.show_submission(slurm.submit(planned, chosen, setup, slurm.Resources(**asked)))
     raise typer.Exit(1 if failed else 0)
@@ -120,18 +126,24 @@ def report(
     ] = None,
 ) -> None:
     """Merge results, and write their CSVs, statistics, figures and one HTML page."""
-    from offpath_bench.matrix.results.folder import require_nothing_lost
+    from offpath_bench.matrix.results.folder import (
+        require_nothing_lost,
+        require_own_tables,
+        with_earlier_curves,
+    )
     from offpath_bench.matrix.results.merge import merge
     from offpath_bench.report.coverage import caveats
     from offpath_bench.report.write import write_report
 
-    if prefer and prefer.resolve() not in [each.resolve() for each in sources]:
+    if prefer and not any(prefer.resolve().is_relative_to(each.resolve()) for each in sources):
         raise UserError(f"--prefer {prefer} is not one of the sources")
-    results = merge(sources, prefer)
-    # The default folder is scratch, which each report replaces.
+    # Each report replaces the one in the default folder, whose rows are set aside.
     is_kept, out = out is not None, out or Path("results", "report")
+    require_own_tables(out)
+    results = merge(sources, prefer)
     with owning(out):
         if is_kept:
-            require_nothing_lost(results, out)
+            require_nothing_lost(results, out, is_settled=prefer is not None)
+            results = with_earlier_curves(results, out)
         display.show_leaderboard(write_report(results, out), out)
     console.say("\n".join([f"Report: {(out / PAGE_NAME).resolve()}", *caveats(results)]))

@@ -30,6 +30,7 @@ from offpath_bench.runs.folder import Result, RunFolder
 from offpath_bench.support import console
 from offpath_bench.support.devices import resolve_devices, use_one_thread
 from offpath_bench.support.errors import UserError
+from offpath_bench.support.ownership import is_export, require_replaceable
 from offpath_bench.support.progress import progress_of
 from offpath_bench.tasks.catalog import NO_TASK, find_task
 from offpath_bench.training.method import CHECKPOINT_SECONDS, Method
@@ -81,7 +82,8 @@ def train(
     )
     display.show_data_warnings([run])
     with owning(out):
-        if not folder.is_finished():
+        if not folder.has_policy():
+            single_run.keep_result_without_policy(folder)
             dropped = int(logs.steps.dropped.sum())
             console.say(
                 f"Training {algorithm} on {setup.devices[0]}: {updates:,} updates on "
@@ -141,6 +143,7 @@ def export(
     """Write a policy that runs without Offpath: raw observations in, actions in the data's units out."""
     if out.is_dir() or (out.exists() and out.suffix.lower() not in (".pt2", ".onnx")):
         raise UserError(f"{out} exists, and only a .pt2 or .onnx file is replaced; choose another --out")
+    require_replaceable(out, is_export)
     policy = _policy(folder, builder)
     from offpath_bench.runs.export import export_policy
 

@@ -11,6 +11,7 @@ from offpath_bench.regimes.experts.catalog import ExpertFiles, find_expert, user
 from offpath_bench.support import console
 from offpath_bench.support.devices import resolve_devices, use_one_thread
 from offpath_bench.support.errors import UserError
+from offpath_bench.support.ownership import has_content, is_expert_record, require_replaceable, set_aside
 from offpath_bench.tasks.catalog import find_task
 
 
@@ -29,8 +30,12 @@ def speed(
     """Time updates and evaluations beside plain PyTorch, and write speed.csv."""
     (chosen, *_) = resolve_devices(device)
     use_one_thread()
-    from offpath_bench.speed.benchmark import run_benchmark
+    from offpath_bench.matrix.results.folder import require_own_tables
+    from offpath_bench.speed.benchmark import COLUMNS, run_benchmark
 
+    require_own_tables(out, {"speed": COLUMNS})
+    if has_content(out / "speed.csv"):
+        set_aside([out / "speed.csv"], f"the new timings replace {out / 'speed.csv'}")
     run_benchmark(out, chosen, seconds, dataset_steps, d3rlpy, compile_mode)
 
 
@@ -55,11 +60,14 @@ def expert(
         raise UserError(
             f"cannot train an expert for {task}: {chosen.unsupported or 'its actions are discrete'}"
         )
+    files = ExpertFiles(out or user_folder(), task)
+    require_replaceable(files.record_path, is_expert_record)
+    # Weights are known by their record, which a kill in the cache may have kept from being written.
+    require_replaceable(files.weights_path, lambda path: out is None or has_content(files.record_path))
     use_one_thread()
     from offpath_bench.regimes.experts.ppo import Recipe
     from offpath_bench.regimes.experts.train import train_expert
 
-    files = ExpertFiles(out or user_folder(), task)
     files.folder.mkdir(parents=True, exist_ok=True)
     measured = train_expert(chosen, Recipe.lasting(steps), seed or [0], files, console.say)["measured"]
     console.say(

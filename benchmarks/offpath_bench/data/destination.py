@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from offpath_bench.data.logs.locations import minari_root
@@ -23,12 +23,15 @@ def destination(out: Path | None, dataset_id: str | None, stem: str) -> tuple[Pa
     folder = out or minari_root() / dataset_id
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise UserError(f"{folder} exists already; choose another --out or --id")
+    _require_outside_datasets(folder)
     return folder.resolve(), dataset_id
 
 
 @contextmanager
 def new_folder(folder: Path) -> Iterator[Path]:
     """Yield a scratch folder, which becomes `folder` once the block has ended without an error."""
+    # Again, since the dataset around it may be the one that this command has just made.
+    _require_outside_datasets(folder)
     scratch = folder.with_name(f".{os.getpid()}.{folder.name}")
     scratch.mkdir(parents=True)
     try:
@@ -36,3 +39,19 @@ def new_folder(folder: Path) -> Iterator[Path]:
         scratch.rename(folder)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _require_outside_datasets(folder: Path) -> None:
+    """Minari would not list it there, and would delete it with the other."""
+    for parent in folder.resolve().parents:
+        if _is_dataset(parent):
+            raise UserError(f"{folder} lies inside the dataset {parent}; choose another --out or --id")
+
+
+def _is_dataset(folder: Path) -> bool:
+    """A project of the user's may have a data/metadata.json too."""
+    with suppress(OSError):
+        if (folder / "data" / "main_data.hdf5").is_file():
+            return True
+        return b'"total_episodes"' in (folder / "data" / "metadata.json").read_bytes()
+    return False

@@ -15,6 +15,7 @@ from offpath_bench.matrix.sweeps import count_variants
 from offpath_bench.runs.folder import RunFolder
 from offpath_bench.runs.run import Run
 from offpath_bench.support.errors import UserError
+from offpath_bench.support.ownership import set_aside
 
 DEFAULT_UPDATES = 20_000
 
@@ -51,6 +52,13 @@ def require_own_folder(run: Run, out: Path) -> None:
         if RunFolder(out).settings()["run_id"] == run.id:
             return
     raise UserError(f"{out} holds other files, or a run with other data or settings; choose another --out")
+
+
+def keep_result_without_policy(folder: RunFolder) -> None:
+    """Before it is trained again, perhaps to other figures."""
+    if folder.is_finished():
+        reason = f"{folder.policy_path} is gone or damaged, so training starts again and replaces the result"
+        set_aside([folder.result_path, folder.settings_path, folder.path / "curve.csv"], reason)
 
 
 def with_copied_data(run: Run, logs: Logs, folder: RunFolder) -> Run:

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from offpath_bench.algorithms.registry import ALGORITHMS
+from offpath_bench.support.ownership import REPORT_DPI
 
 USERS_COLORS, USERS_MARKERS = ("#000000", "#555555", "#888888"), "1234+x"
 DATA_LINE: dict[str, Any] = {"color": "black", "linestyle": (0, (5, 3)), "linewidth": 1}
@@ -29,7 +30,7 @@ SETTINGS = {
     "legend.frameon": False,
     "lines.linewidth": 1.4,
     "lines.markersize": 4.5,
-    "savefig.dpi": 130,
+    "savefig.dpi": REPORT_DPI,
 }
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from offpath_bench.matrix.results.csv_files import write_csv
 from offpath_bench.matrix.results.folder import write_results
 from offpath_bench.matrix.results.tables import Results
 from offpath_bench.report import PAGE_NAME
@@ -19,20 +18,25 @@ from offpath_bench.report.intervals import aggregate_intervals
 from offpath_bench.report.page import page
 from offpath_bench.report.style import Picture, report_style
 from offpath_bench.support.files import digest, replacing, slug
+from offpath_bench.support.ownership import is_page, is_report_figure, require_replaceable
 
 
 def write_report(results: Results, out: Path) -> pd.DataFrame:
-    """Returns the leaderboard."""
-    board, runs = write_results(results, out), entries(results)
+    """Returns the leaderboard. If one of the files is another's, nothing is written."""
+    require_replaceable(out / PAGE_NAME, is_page)
+    runs = entries(results)
     means, pairs = aggregates(runs)
-    tables = {"aggregates": means, "pairs": pairs, "missing": missing_runs(results)}
-    for name, table in tables.items():
-        write_csv(table, out / f"{name}.csv")
     with report_style():
-        pictures = list(_pictures(runs, results.curves, means))
-    for picture in pictures:
-        _write(picture.png, out / "figures" / f"{picture.name}.png")
-    text = page(tables | {"leaderboard": board, "runs": results.runs}, pictures, caveats(results))
+        pictures = {
+            out / "figures" / f"{each.name}.png": each for each in _pictures(runs, results.curves, means)
+        }
+    for path in pictures:
+        require_replaceable(path, is_report_figure)
+    tables = {"aggregates": means, "pairs": pairs, "missing": missing_runs(results)}
+    board = write_results(results, out, **tables)
+    for path, picture in pictures.items():
+        _write(picture.png, path)
+    text = page(tables | {"leaderboard": board, "runs": results.runs}, [*pictures.values()], caveats(results))
     _write(text.encode(), out / PAGE_NAME)
     return board
 

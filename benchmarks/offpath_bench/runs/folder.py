@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal, Self
+from zipfile import is_zipfile
 
 from offpath_bench.data.logs.recipe import LogsRecipe
 from offpath_bench.regimes.catalog import LOGS
@@ -172,6 +173,14 @@ class RunFolder:
     def is_finished(self) -> bool:
         result = self.result()
         return result is not None and result.status != "failed"
+
+    def has_failed(self) -> bool:
+        result = self.result()
+        return result is not None and result.status == "failed"
+
+    def has_policy(self) -> bool:
+        """A result outlives its weights, which may have been deleted for their space or copied in part."""
+        return self.is_finished() and is_zipfile(self.policy_path)
 
 
 def checkpoints_path(runs: list[Run], out: Path, device_kind: str) -> Path:

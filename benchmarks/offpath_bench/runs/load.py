@@ -15,6 +15,11 @@ from offpath_bench.support.weights import load_weights
 def load(path: Path, device: str, builder: Builder | None) -> TensorDictModuleBase:
     folder = RunFolder(path)
     cell = folder.stored_run().cell
+    if not folder.has_policy():
+        raise UserError(
+            f"{folder.policy_path} is gone or damaged. To train it again, delete {folder.result_path.name} "
+            "beside it, and repeat the command that made it"
+        )
     # A name in a stored file must not decide what code runs.
     if builder is None and cell.algorithm not in ALGORITHMS:
         raise UserError(

@@ -1,7 +1,7 @@
 """From run folders to tables."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -46,22 +46,24 @@ def plan_table(runs: list[Run]) -> pd.DataFrame:
     return in_order(table([labels(run) for run in runs if not run.skip_reason], PLAN_COLUMNS))
 
 
-def collect_runs(runs: list[Run], out: Path, plan: pd.DataFrame) -> Results:
+def collect_runs(
+    runs: list[Run], out: Path, plan: pd.DataFrame, others: Iterable[tuple[Row, RunFolder]] = ()
+) -> Results:
     folders = [(labels(run), RunFolder.of(run, out)) for run in runs if not run.skip_reason]
     skips = [
         labels(run) | {"status": "skipped", "reason": run.skip_reason} for run in runs if run.skip_reason
     ]
-    return collect(folders, plan, skips)
+    return collect([*folders, *others], plan, skips)
 
 
 def collect(
     folders: Iterable[tuple[Row, RunFolder]], plan: pd.DataFrame, skips: Iterable[Row] = ()
 ) -> Results:
     """Of the runs that have ended. Each folder comes with its run's labels."""
-    rows, points = list(skips), []
+    rows, points, references_of = list(skips), [], cache(find_references)
     for names, folder in folders:
         if result := folder.result():
-            references = find_references(names["task"])
+            references = references_of(names["task"])
             rows.append(names | _figures(result, references))
             if result.status in SCORED:
                 points += _points(names, folder, references)
@@ -71,7 +73,7 @@ def collect(
 
 def _figures(result: Result, references: References | None) -> Row:
     return {
-        **asdict(result),
+        **vars(result),
         **{f"seconds_{phase}": seconds for phase, seconds in (result.seconds_by_phase or {}).items()},
         "score": _score(result.final_return, references),
         "data_score": _score(result.data_return, references),
@@ -84,7 +86,8 @@ def _points(names: Row, folder: RunFolder, references: References | None) -> lis
         point | {"run_id": names["run_id"], "score": _score(point.get("return_mean"), references)}
         for point in folder.curve()
     ]
-    if REGIMES[names["regime"]].growing and (behaviour := folder.curve("behaviour.csv")):
+    regime = REGIMES.get(names["regime"])
+    if regime and regime.growing and (behaviour := folder.curve("behaviour.csv")):
         steps, returns = ([each[key] for each in behaviour] for key in ("env_steps", "return_mean"))
         for point in points:
             point["behaviour_return"] = np.interp(point["data_steps"], steps, returns)

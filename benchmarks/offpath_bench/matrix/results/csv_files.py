@@ -1,17 +1,22 @@
 """Tables to and from CSV files that are safe in a spreadsheet."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 import pandas as pd
 
 from offpath_bench.matrix.results.tables import (
     CELL,
+    CURVE_COLUMNS,
     LATER_COLUMNS,
+    PLAN_COLUMNS,
     RUN_COLUMNS,
     SCORED,
     STATUSES,
     Columns,
+    Results,
     rounded,
+    table,
 )
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.files import replacing, require_format
@@ -28,6 +33,23 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
     table = _with_text_replaced(table, f"^({FORMULA})", r"'\1").assign(format_version=FORMAT_VERSION)
     with replacing(path) as scratch:
         table.to_csv(scratch, index=False, lineterminator="\n")
+
+
+def is_table(path: Path, columns: Collection[str]) -> bool:
+    return len(set(_names(path)) & set(columns)) > len(columns) / 2 and "format_version" in _names(path)
+
+
+def added_columns(path: Path, columns: Collection[str]) -> list[str]:
+    return [name for name in _names(path) if name not in (*columns, "format_version")]
+
+
+def _names(path: Path) -> list[str]:
+    return path.read_text("utf-8-sig", "replace").partition("\n")[0].split(",")
+
+
+def read_tables(runs: Path | None, curves: Path | None = None, plan: Path | None = None) -> Results:
+    pairs = (runs, RUN_COLUMNS), (curves, CURVE_COLUMNS), (plan, PLAN_COLUMNS)
+    return Results(*(read_csv(path, columns) if path else table([], columns) for path, columns in pairs))
 
 
 def read_csv(path: Path, columns: Columns) -> pd.DataFrame:

@@ -2,27 +2,31 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from offpath_bench.matrix.results.collect import collect, labels
-from offpath_bench.matrix.results.csv_files import read_csv
+from offpath_bench.matrix.results.copies import OUTCOME, clashes, most_exact_first
+from offpath_bench.matrix.results.csv_files import read_tables
+from offpath_bench.matrix.results.labels import with_planned_matrices, with_shared_labels
 from offpath_bench.matrix.results.tables import (
-    CURVE_COLUMNS,
     PLAN_COLUMNS,
     RUN_COLUMNS,
     SCORED,
+    SLACK,
     STATUSES,
-    Columns,
     Results,
+    among,
     in_order,
     table,
 )
 from offpath_bench.runs.folder import RunFolder
 from offpath_bench.support.errors import UserError
+from offpath_bench.support.ownership import has_content
 
-# Two copies of a run agree in these. Their times may differ.
-OUTCOME = ["status", "final_return", "fqe_estimate"]
+# Results, and where they were found.
+Part = tuple[Path, Results]
 
 
 def merge(sources: list[Path], preferred: Path | None = None) -> Results:
@@ -30,32 +34,60 @@ def merge(sources: list[Path], preferred: Path | None = None) -> Results:
 
     A result in the `preferred` source takes the place of any other for that run.
     """
-    parts = list(_read(preferred)) if preferred else []
-    settled = {run_id for _, part in parts for run_id in part.scored["run_id"]}
-    parts += [(origin, _without(part, settled)) for source in sources for origin, part in _read(source)]
-    runs = pd.concat([part.runs.assign(source=str(origin)) for origin, part in parts])
+    parts = [part for source in sources for part in _read(source)]
+    if preferred:
+        chosen = combine(list(_read(preferred)))
+        parts = [(preferred, chosen), *((origin, overruled(part, chosen)) for origin, part in parts)]
+    return combine(parts)
+
+
+def combine(parts: list[Part]) -> Results:
+    runs = pd.concat([part.runs.assign(source=str(origin)) for origin, part in parts], ignore_index=True)
+    runs = runs.reindex(columns=[*RUN_COLUMNS, SLACK, "source"])
     _refuse_clashes(runs[runs["status"].isin(SCORED)])
-    runs = runs[list(RUN_COLUMNS)].sort_values(list(RUN_COLUMNS))
+    runs, plan = with_shared_labels(runs, pd.concat([part.plan for _, part in parts], ignore_index=True))
+    runs = most_exact_first(runs[list(RUN_COLUMNS)], ["run_id"])
     runs = runs.sort_values("status", key=lambda status: status.map(STATUSES.index), kind="stable")
-    curves = pd.concat([part.curves for _, part in parts]).sort_values(list(CURVE_COLUMNS))
-    curves = curves[curves["run_id"].isin(runs["run_id"])]
-    plan = pd.concat([part.plan for _, part in parts])
+    curves = pd.concat([part.curves for _, part in parts])
+    curves = most_exact_first(curves[curves["run_id"].isin(runs["run_id"])], ["run_id", "updates"])
     return Results(
         in_order(runs.drop_duplicates(["matrix", "run_id"])),
-        curves.drop_duplicates(["run_id", "updates"], ignore_index=True),
+        curves.drop_duplicates(["run_id", "updates"]).sort_values(["run_id", "updates"], ignore_index=True),
         in_order(plan.drop_duplicates(["matrix", "run_id"])),
     )
 
 
-def _without(results: Results, ids: set[str]) -> Results:
-    runs, curves = (each[~each["run_id"].isin(ids)] for each in (results.runs, results.curves))
-    return Results(runs, curves, results.plan)
+def overruled(results: Results, winner: Results) -> Results:
+    """With the winner's figures for the runs that it has a result of, in whichever matrix they are here."""
+    figures = winner.scored.drop_duplicates("run_id").drop(columns=list(PLAN_COLUMNS)[1:])
+    is_settled = results.runs["run_id"].isin(figures["run_id"])
+    settled = results.runs[is_settled]
+    # A curve stays if it is that of the winning result, which came without one.
+    stale = {*winner.curves["run_id"], *settled["run_id"][~among(settled, figures, ["run_id", *OUTCOME])]}
+    elsewhere = settled.loc[~among(settled, winner.scored), list(PLAN_COLUMNS)].merge(figures)
+    runs = pd.concat([results.runs[~is_settled], elsewhere], ignore_index=True)
+    return Results(runs, results.curves[~results.curves["run_id"].isin(stale)], results.plan)
+
+
+def stored_tables(out: Path) -> Results:
+    """Those that it lacks are empty."""
+    paths = [out / f"{name}.csv" for name in ("runs", "curves", "plan")]
+    return with_planned_matrices(read_tables(*(path if has_content(path) else None for path in paths)))
+
+
+def results_in(out: Path) -> list[Part]:
+    """A command that was stopped, or is still running, has results in folders that its runs.csv lacks."""
+    stored, folders = stored_tables(out), RunFolder.all_in(out)
+    # A folder that nothing here lists may be that of an older matrix.
+    listed = pd.concat([stored.plan, stored.scored[list(PLAN_COLUMNS)]]).drop_duplicates(["matrix", "run_id"])
+    begun: list[Any] = listed[listed["run_id"].isin(list(folders))].to_dict("records")
+    found = collect([(names, folders[names["run_id"]]) for names in begun], table([], PLAN_COLUMNS))
+    return [(out / "runs.csv", stored), (out / "runs", found)]
 
 
 def _refuse_clashes(scored: pd.DataFrame) -> None:
-    scored = scored.drop_duplicates(["run_id", *OUTCOME])
-    if not (clashes := scored[scored.duplicated("run_id", keep=False)]).empty:
-        clash = clashes[clashes["run_id"] == clashes["run_id"].iloc[0]]
+    if pair := next(clashes(scored), None):
+        clash = pd.DataFrame(pair).sort_index()
         clash = clash.assign(figure=clash["final_return"].fillna(clash["fqe_estimate"]))
         results = [f"{each.figure} ({each.status}) in {each.source}" for each in clash.itertuples()]
         raise UserError(
@@ -64,36 +96,28 @@ def _refuse_clashes(scored: pd.DataFrame) -> None:
         )
 
 
-def _read(source: Path) -> Iterator[tuple[Path, Results]]:
+def _read(source: Path) -> Iterator[Part]:
     if not source.is_dir():
-        yield source, _tables(source)
-    elif (folder := RunFolder(source)).settings_path.exists():
-        yield source, collect([(labels(folder.stored_run(failed_too=True)), folder)], table([], PLAN_COLUMNS))
-    elif (source / "runs.csv").exists() or (source / "plan.csv").exists():
-        if (source / "runs.csv").exists():
-            yield source / "runs.csv", _tables(source / "runs.csv")
-        yield source / "runs", _planned_folders(source)
+        # The curves and the plan beside a file that has been renamed may be another's.
+        is_whole = source.name == "runs.csv" and has_content(source)
+        yield source, stored_tables(source.parent) if is_whole else read_tables(source)
+    elif (folder := RunFolder(source)).settings_path.exists() and not _has_tables(source):
+        yield source, _one_run(folder)
+    elif _has_tables(source):
+        yield from results_in(source)
+        if folder.policy_path.exists():
+            yield source, _one_run(folder)
+    elif source.name == "runs" and _has_tables(source.parent):
+        yield results_in(source.parent)[1]
     else:
         raise UserError(
             f"{source} is neither a run's folder nor the --out of `offpath run` or `offpath report`"
         )
 
 
-def _tables(path: Path) -> Results:
-    """With the curves and the plan beside it, unless it has been renamed: those may then be another's."""
-    runs = read_csv(path, RUN_COLUMNS)
-    if path.name != "runs.csv":
-        return Results(runs, table([], CURVE_COLUMNS), table([], PLAN_COLUMNS))
-    curves = _optional(path.with_name("curves.csv"), CURVE_COLUMNS)
-    return Results(runs, curves, _optional(path.with_name("plan.csv"), PLAN_COLUMNS))
+def _one_run(folder: RunFolder) -> Results:
+    return collect([(labels(folder.stored_run(failed_too=True)), folder)], table([], PLAN_COLUMNS))
 
 
-def _planned_folders(out: Path) -> Results:
-    """A command that was stopped, or is still running, has results that its runs.csv lacks."""
-    plan, folders = _optional(out / "plan.csv", PLAN_COLUMNS), RunFolder.all_in(out)
-    begun = plan[plan["run_id"].isin(list(folders))]
-    return collect([(dict(row), folders[row["run_id"]]) for _, row in begun.iterrows()], plan)
-
-
-def _optional(path: Path, columns: Columns) -> pd.DataFrame:
-    return read_csv(path, columns) if path.exists() else table([], columns)
+def _has_tables(out: Path) -> bool:
+    return (out / "runs.csv").exists() or (out / "plan.csv").exists()

@@ -1,5 +1,6 @@
 """The tables that commands store and merge."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,8 @@ FQE_COLUMNS = ["fqe_estimate", "far_actions", "discounted_return", "data_discoun
 
 # The first release's tables lack these.
 LATER_COLUMNS = ["precision", "commit"]
+# Of rows that were read from a file: the most that rounding there can have moved the return or estimate.
+SLACK = "slack"
 
 Columns = dict[str, str]
 PLAN_COLUMNS: Columns = {
@@ -60,6 +63,12 @@ def rounded(rows: pd.DataFrame) -> pd.DataFrame:
 def in_order(runs: pd.DataFrame) -> pd.DataFrame:
     """One that needs no matrix, so that merged shards give the table of a single command."""
     return runs.sort_values([*CELL, "seed", "run_id"], ignore_index=True)
+
+
+def among(rows: pd.DataFrame, others: pd.DataFrame, keys: Sequence[str] = ("matrix", "run_id")) -> pd.Series:
+    """Whether one of the `others` agrees with each row in the keys. Empty cells agree."""
+    found = rows[list(keys)].merge(others[list(keys)].drop_duplicates(), how="left", indicator=True)
+    return (found["_merge"] == "both").set_axis(rows.index)
 
 
 @dataclass(frozen=True)
