@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from offpath_bench.matrix.results.tables import Results
 
 MAX_VARIANTS_SHOWN = 10
+# Of a longer leaderboard, only each algorithm's best settings are printed.
+MAX_CELLS_SHOWN, BEST_SHOWN = 500, 3
 
 
 def show_data_warnings(runs: list[Run]) -> None:
@@ -131,7 +133,11 @@ def show_failures(runs: list[Run], out: Path) -> None:
 
 def show_leaderboard(board: "pd.DataFrame", out: Path) -> None:
     say("")
-    if not board.empty:
+    if len(board) > MAX_CELLS_SHOWN:
+        rivals = board.groupby(["matrix", "task", "regime", "dataset", "algorithm"], dropna=False)
+        _show_cells(best := rivals.head(BEST_SHOWN))
+        say(f"These are {len(best):,} of {len(board):,} rows: each algorithm's {BEST_SHOWN} best settings.")
+    elif not board.empty:
         _show_cells(board)
     say(f"Leaderboard: {(out / 'leaderboard.csv').resolve()}")
 

@@ -6,19 +6,20 @@ from itertools import combinations
 
 import pandas as pd
 
-from offpath_bench.matrix.results.statistics import interquartile_mean, probability_of_improvement
+from offpath_bench.matrix.results.statistics import interquartile_means, probability_of_improvement
 from offpath_bench.matrix.results.tables import Columns, table
 from offpath_bench.regimes.catalog import REGIMES
 
 # The pairs of a wider sweep would take minutes, and nobody would read them.
 MAX_PAIRED_ENTRANTS = 12
 
+_IQM = ["iqm", "iqm_low", "iqm_high"]
 _SCOPE: Columns = {"matrix": "string", "comparison": "Int64", "regimes": "string", "tasks": "string"}
 AGGREGATE_COLUMNS: Columns = {
     **_SCOPE,
     **dict.fromkeys(["algorithm", "entrant"], "string"),
     **dict.fromkeys(["cells", "runs"], "Int64"),
-    **dict.fromkeys(["iqm", "iqm_low", "iqm_high"], "float64"),
+    **dict.fromkeys(_IQM, "float64"),
 }
 PAIR_COLUMNS: Columns = {
     **_SCOPE,
@@ -76,23 +77,26 @@ def _in_full_contests(field: frozenset[str], runs: pd.DataFrame) -> pd.DataFrame
 def _means(runs: pd.DataFrame) -> list[dict[str, object]]:
     """A task without references has no score, and is left out."""
     runs = runs[~runs["contest"].isin(runs["contest"][runs["score"].isna()])]
-    estimates = [(interquartile_mean(own, "score", "contest"), own) for _, own in runs.groupby("entrant")]
-    return [
-        _scope(runs)
-        | {name: own[name].iloc[0] for name in ("algorithm", "entrant")}
-        | {"runs": len(own), "iqm": value, "iqm_low": low, "iqm_high": high}
-        for (value, low, high), own in sorted(estimates, key=lambda each: -each[0].value)
+    estimates, scope = interquartile_means(runs, "score", "contest", "entrant"), _scope(runs)
+    facts = runs.groupby("entrant").agg(algorithm=("algorithm", "first"), runs=("score", "size"))
+    rows = [
+        scope
+        | {"entrant": entrant, "algorithm": algorithm, "runs": count}
+        | dict(zip(_IQM, estimates[entrant], strict=True))
+        for entrant, algorithm, count in facts.itertuples()
     ]
+    return sorted(rows, key=lambda row: -estimates[row["entrant"]].value)
 
 
 def _pairs(runs: pd.DataFrame) -> Iterator[dict[str, object]]:
     if runs["entrant"].nunique() > MAX_PAIRED_ENTRANTS:
         return
+    scope = _scope(runs)
     for (first, ours), (second, theirs) in combinations(runs.groupby("entrant"), 2):
         value, low, high = probability_of_improvement(ours, theirs, "final_return", "contest")
         for row in ((first, second, value, low, high), (second, first, 1 - value, 1 - high, 1 - low)):
             names = ["entrant", "rival", "probability", "probability_low", "probability_high"]
-            yield _scope(runs) | dict(zip(names, row, strict=True))
+            yield scope | dict(zip(names, row, strict=True))
 
 
 def _scope(runs: pd.DataFrame) -> dict[str, object]:

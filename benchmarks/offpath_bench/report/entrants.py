@@ -23,8 +23,8 @@ def entries(results: Results) -> pd.DataFrame:
 def _names(cells: pd.DataFrame) -> pd.Series:
     """Of one algorithm's cells in a contest: only what tells them apart, so that names recur."""
     settings = [
-        [*cell["variant"].removeprefix("default").split(), f"updates={cell['updates']}"]
-        for _, cell in cells.iterrows()
+        [*variant.removeprefix("default").split(), f"updates={updates}"]
+        for variant, updates in zip(cells["variant"], cells["updates"], strict=True)
     ]
     shared = set.intersection(*map(set, settings))
     own = [" ".join(each for each in words if each not in shared) for words in settings]

@@ -1,8 +1,9 @@
 """Estimates with 95% intervals. Runs come in labelled tables, so that seeds cannot be taken for tasks."""
 
+from collections import defaultdict
 from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,8 @@ from scipy.special import stdtrit
 
 CONFIDENCE = 0.95
 RESAMPLES = 5000
-# Bounds the memory that many runs take.
-RESAMPLES_AT_ONCE = 250
+# These bound the memory that many runs take.
+DRAWN_AT_ONCE, NUMBERS_AT_ONCE = 250, 10**6
 
 
 class Interval(NamedTuple):
@@ -33,7 +34,15 @@ def mean_interval(mean: pd.Series, deviation: pd.Series, count: pd.Series) -> tu
 
 def interquartile_mean(runs: pd.DataFrame, value: str, stratum: str) -> Interval:
     """The mean of the middle half of all the runs, each stratum having the same weight."""
-    return _bootstrap(_interquartile_mean, _samples(runs, value, stratum))
+    return interquartile_means(runs.assign(_all=0), value, stratum, "_all")[0]
+
+
+def interquartile_means(runs: pd.DataFrame, value: str, stratum: str, by: str) -> dict[Any, Interval]:
+    """One for each value of `by`. A sweep has too many to give each a table of its own."""
+    values, samples = runs[value].to_numpy(float), defaultdict(list)
+    for (name, _), rows in sorted(cast(dict[Any, Any], runs.groupby([by, stratum]).indices).items()):
+        samples[name].append(np.sort(values[rows]))
+    return {name: _interquartile_interval(own) for name, own in samples.items()}
 
 
 def probability_of_improvement(
@@ -42,7 +51,19 @@ def probability_of_improvement(
     """That one of our runs beats one of theirs, in a stratum drawn at random. A tie counts half."""
     if set(ours[stratum]) != set(theirs[stratum]):
         raise ValueError(f"both sides need runs of every {stratum}")
-    return _bootstrap(_share_of_wins, _samples(ours, value, stratum) + _samples(theirs, value, stratum))
+    sides = _samples(ours, value, stratum), _samples(theirs, value, stratum)
+    signs = [np.sign(first[:, None] - second) for first, second in zip(*sides, strict=True)]
+    sizes = [len(each) for side in sides for each in side]
+
+    def share_of_wins(counts: np.ndarray) -> np.ndarray:
+        parts = np.split(counts, np.cumsum(sizes)[:-1])
+        leads = [
+            (first * (sign @ second)).sum(axis=0) / sign.size
+            for sign, first, second in zip(signs, parts, parts[len(signs) :], strict=False)
+        ]
+        return (1 + np.mean(leads, axis=0)) / 2
+
+    return _bootstrap(share_of_wins, sizes)
 
 
 def _samples(runs: pd.DataFrame, value: str, stratum: str) -> list[np.ndarray]:
@@ -50,32 +71,47 @@ def _samples(runs: pd.DataFrame, value: str, stratum: str) -> list[np.ndarray]:
     return [np.sort(values.to_numpy(float)) for _, values in runs.groupby(stratum)[value]]
 
 
-def _bootstrap(statistic: Callable[..., np.ndarray], samples: list[np.ndarray]) -> Interval:
-    """Percentiles, with the seeds resampled within each sample. A lone seed would pass for a certainty."""
-    # It takes a second to import, and only a report needs it.
-    from scipy.stats import bootstrap
+def _interquartile_interval(samples: list[np.ndarray]) -> Interval:
+    sizes, values = [len(each) for each in samples], np.concatenate(samples)
+    order = values.argsort(kind="stable")
+    weights = (1 / np.repeat(sizes, sizes) / len(sizes))[order, None]
 
-    value = float(statistic(*samples))
-    if min(map(len, samples)) < 2:
+    def mean(counts: np.ndarray) -> np.ndarray:
+        # A run that straddles a quartile counts with its part inside.
+        quantiles = (counts[order] * weights).cumsum(axis=0).clip(0.25, 0.75)
+        return 2 * (values[order, None] * np.diff(quantiles, axis=0, prepend=0.25)).sum(axis=0)
+
+    return _bootstrap(mean, sizes)
+
+
+def _bootstrap(statistic: Callable[[np.ndarray], np.ndarray], sizes: list[int]) -> Interval:
+    """Percentiles, with the seeds resampled within each sample. A lone seed would pass for a certainty.
+
+    The statistic takes how often each run is drawn, with a column for each resample. So no resample is
+    sorted, and the settings of a sweep share their draws; SciPy's bootstrap would take minutes over them.
+    """
+    value = float(statistic(np.ones((sum(sizes), 1)))[0])
+    if min(sizes) < 2:
         return Interval(value, np.nan, np.nan)
-    resample: Any = partial(bootstrap, n_resamples=RESAMPLES, batch=RESAMPLES_AT_ONCE, rng=0)
-    found = resample(samples, statistic, vectorized=True, method="percentile", confidence_level=CONFIDENCE)
-    return Interval(value, *map(float, found.confidence_interval))
+    counts = _resampled_counts(tuple(sizes), RESAMPLES)
+    parts = np.array_split(counts, -(-counts.size // NUMBERS_AT_ONCE), axis=1)
+    tail = (1 - CONFIDENCE) / 2
+    return Interval(value, *map(float, np.quantile(np.hstack([*map(statistic, parts)]), [tail, 1 - tail])))
 
 
-def _interquartile_mean(*samples: np.ndarray, axis: int = -1) -> np.ndarray:
-    values = np.concatenate(samples, axis)
-    weights = np.concatenate([np.full(each.shape[axis], 1 / each.shape[axis]) for each in samples])
-    order = values.argsort(axis, kind="stable")
-    # A run that straddles a quartile counts with its part inside.
-    quantiles = (weights[order].cumsum(axis) / len(samples)).clip(0.25, 0.75)
-    return 2 * (np.take_along_axis(values, order, axis) * np.diff(quantiles, prepend=0.25)).sum(axis)
-
-
-def _share_of_wins(*samples: np.ndarray, axis: int = -1) -> np.ndarray:
-    half = len(samples) // 2
-    leads = [
-        np.sign(ours[..., :, None] - theirs[..., None, :]).mean((-2, -1))
-        for ours, theirs in zip(samples[:half], samples[half:], strict=True)
-    ]
-    return (1 + np.mean(leads, axis=0)) / 2
+@lru_cache(maxsize=16)
+def _resampled_counts(sizes: tuple[int, ...], resamples: int) -> np.ndarray:
+    """The draws of `scipy.stats.bootstrap` with `rng=0` and this `batch`, which published intervals have."""
+    random, starts = np.random.default_rng(0), np.cumsum([0, *sizes])
+    counts = np.empty((starts[-1], resamples), np.min_scalar_type(max(sizes)))
+    for first in range(0, resamples, DRAWN_AT_ONCE):
+        batch = min(DRAWN_AT_ONCE, resamples - first)
+        drawn = [
+            start + random.integers(0, size, (batch, size))
+            for start, size in zip(starts, sizes, strict=False)
+        ]
+        places = np.hstack(drawn) * batch + np.arange(batch)[:, None]
+        counts[:, first : first + batch] = np.bincount(places.ravel(), minlength=places.size).reshape(
+            -1, batch
+        )
+    return counts
