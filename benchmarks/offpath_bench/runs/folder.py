@@ -118,9 +118,8 @@ class RunFolder:
     def _run(self, settings: dict[str, Any]) -> Run:
         cell = {each.name: settings[each.name] for each in fields(Cell)}
         if cell["regime"] == LOGS:
-            spaces = Spaces.from_json(cell["dataset"]["spaces"])
             copy = str(self.data_path) if self.data_path.exists() else None
-            cell["dataset"] = LogsRecipe(**cell["dataset"] | {"spaces": spaces, "copy": copy})
+            cell["dataset"] = LogsRecipe.from_json(cell["dataset"], copy)
         elif cell["dataset"]:
             cell["dataset"] = DatasetRecipe(**cell["dataset"])
         return Run(settings["matrix"], Cell(**cell), settings["seed"], settings["variant"])

@@ -1,13 +1,14 @@
 """Checked logs, cut into episodes."""
 
 import hashlib
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from offpath_bench.data.logs.encoding import Encoding
 from offpath_bench.support.files import replacing, require_format
 from offpath_bench.tasks.spaces import Spaces
 
@@ -31,6 +32,13 @@ class Steps:
     ends: np.ndarray
     # None if the source stores none; a row of NaN where an episode's last is missing.
     next_observations: np.ndarray | None = None
+    # Which choices were allowed, [steps, choices], in the row's observation and in its next one.
+    action_masks: np.ndarray | None = None
+    next_action_masks: np.ndarray | None = None
+    # The probability, or the density, with which the logger took the row's action.
+    propensities: np.ndarray | None = None
+    # The number of the row's group, such as a patient, which ties episodes together.
+    groups: np.ndarray | None = None
 
     @cached_property
     def lengths(self) -> np.ndarray:
@@ -91,5 +99,8 @@ class Logs:
     actions_from: str
     observation_names: list[str]
     action_names: list[str]
+    mask_names: list[str] = field(default_factory=list)
+    encoding: Encoding = field(default_factory=Encoding)
+    has_reward: bool = True
     ignored: list[str]
     warnings: list[str]

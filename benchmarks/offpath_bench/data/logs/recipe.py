@@ -6,6 +6,7 @@ from typing import Any, Self
 from zipfile import BadZipFile
 
 from offpath_bench.data.logs.dataset import Logs, Steps
+from offpath_bench.data.logs.encoding import Encoding
 from offpath_bench.data.logs.locations import locate
 from offpath_bench.data.logs.reading import Reading
 from offpath_bench.support.errors import UserError
@@ -16,10 +17,11 @@ from offpath_bench.tasks.spaces import Spaces
 
 @dataclass(frozen=True, kw_only=True)
 class LogsRecipe:
-    """The checksum and the spaces identify it. The rest says how to read it again, and what it holds."""
+    """The checksum, spaces and encoding identify it. The rest says how to read it, and what it holds."""
 
     sha256: str
     spaces: Spaces
+    encoding: Encoding = field(default_factory=Encoding)
     source: str = field(compare=False)
     reading: dict[str, Any] = field(compare=False)
     task: str = field(compare=False)
@@ -29,6 +31,9 @@ class LogsRecipe:
     longest_episode: int = field(compare=False)
     observation_names: list[str] = field(compare=False)
     action_names: list[str] = field(compare=False)
+    # Empty for logs without action masks.
+    mask_names: list[str] = field(default_factory=list, compare=False)
+    has_reward: bool = field(default=True, compare=False)
     warnings: list[str] = field(compare=False)
 
     @classmethod
@@ -43,12 +48,21 @@ class LogsRecipe:
             longest_episode=int(logs.steps.lengths.max()),
             observation_names=logs.observation_names,
             action_names=logs.action_names,
+            encoding=logs.encoding,
+            mask_names=logs.mask_names,
+            has_reward=logs.has_reward,
             warnings=logs.warnings,
         )
 
+    @classmethod
+    def from_json(cls, stored: dict[str, Any], copy: str | None) -> Self:
+        spaces, encoding = Spaces.from_json(stored["spaces"]), Encoding.from_json(stored.get("encoding"))
+        return cls(**stored | {"spaces": spaces, "encoding": encoding, "copy": copy})
+
     @property
     def identity(self) -> dict[str, Any]:
-        return {"sha256": self.sha256, "spaces": asdict(self.spaces)}
+        labels = {"encoding": asdict(self.encoding)} if self.encoding else {}
+        return {"sha256": self.sha256, "spaces": asdict(self.spaces), **labels}
 
     @property
     def name(self) -> str:

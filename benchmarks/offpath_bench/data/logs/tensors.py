@@ -18,6 +18,13 @@ def as_tensordict(steps: Steps) -> TensorDictBase:
     }
     following = {key: torch.from_numpy(value).unsqueeze(-1) for key, value in outcomes.items()}
     following["observation"] = torch.from_numpy(steps.following(rows))
-    return TensorDict(
+    found = TensorDict(
         {"observation": steps.observations[rows], "action": steps.actions[rows], "next": following}, len(rows)
     )
+    optional = {
+        "action_mask": steps.action_masks,
+        ("next", "action_mask"): steps.next_action_masks,
+        "propensity": steps.propensities,
+        "group": steps.groups,
+    }
+    return found.update({key: values[rows] for key, values in optional.items() if values is not None})
