@@ -57,7 +57,8 @@ class LogsRecipe:
     @classmethod
     def from_json(cls, stored: dict[str, Any], copy: str | None) -> Self:
         spaces, encoding = Spaces.from_json(stored["spaces"]), Encoding.from_json(stored.get("encoding"))
-        return cls(**stored | {"spaces": spaces, "encoding": encoding, "copy": copy})
+        settings: dict[str, Any] = stored | {"spaces": spaces, "encoding": encoding, "copy": copy}
+        return cls(**settings)
 
     @property
     def identity(self) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""Files and frames as a `Table` of named columns. It knows nothing of what the columns mean."""
