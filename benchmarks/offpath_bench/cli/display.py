@@ -65,6 +65,11 @@ def show_start(name: str, runs: list[Run], setup: Setup) -> None:
     )
 
 
+def show_notes(results: "Results") -> None:
+    for note in results.notes:
+        warn(note)
+
+
 def show_kept(earlier: "Results", planned: list[Run], rows_alone: frozenset[str]) -> None:
     ids = {run.id for run in planned}
     if count := len(rows_alone & ids):

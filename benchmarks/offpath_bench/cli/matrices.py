@@ -81,6 +81,7 @@ def run(
     chosen = [run for run in runs if run.id in named]
     with owning(out):
         earlier = gather(planned, runs, out)
+        display.show_notes(earlier)
         # The new plan may no longer list the folders of runs that ended after the last command did.
         if earlier.scored.empty:
             write_plan(earlier.plan, out)
@@ -107,8 +108,8 @@ def _finished_ids(sources: list[Path] | None, matrix: str) -> frozenset[str]:
         return frozenset()
     from offpath_bench.matrix.results.merge import merge
 
-    scored = merge(sources).scored
-    return frozenset(scored["run_id"][scored["matrix"] == matrix])
+    display.show_notes(results := merge(sources))
+    return frozenset(results.scored["run_id"][results.scored["matrix"] == matrix.strip()])
 
 
 def plan(matrix: MatrixName) -> None:
@@ -141,6 +142,7 @@ def report(
     is_kept, out = out is not None, out or Path("results", "report")
     require_own_tables(out)
     results = merge(sources, prefer)
+    display.show_notes(results)
     with owning(out):
         if is_kept:
             require_nothing_lost(results, out, is_settled=prefer is not None)

@@ -124,11 +124,11 @@ def test_a_preferred_source_settles_a_clash_with_its_result_and_its_curve(tmp_pa
     ("change", "message"),
     [
         ({"format_version": 2}, "format version 2"),
-        ({"run_id": "1.2E+11"}, "row 1 has no valid 'run_id'"),
-        ({"status": "fine"}, "no valid 'status'"),
-        ({"final_return": None}, "no valid 'final_return'"),
-        ({"final_return": "1,5"}, "1,5"),
-        ({"seed": None}, "no valid 'seed'"),
+        ({"run_id": "1.2E+11"}, "row 2, column 'run_id' is '1.2E"),
+        ({"status": "fine"}, "row 2, column 'status' is 'fine'"),
+        ({"final_return": None}, "row 2, column 'final_return' is empty"),
+        ({"final_return": "1.5 m"}, "row 2, column 'final_return' is '1.5 m'"),
+        ({"seed": None}, "row 2, column 'seed' is empty"),
     ],
 )
 def test_an_altered_table_is_refused_with_the_cause(tmp_path, change, message):

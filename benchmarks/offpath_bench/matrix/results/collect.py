@@ -31,7 +31,8 @@ def labels(run: Run) -> Row:
     return {
         "run_id": run.id,
         "cell_id": cell.id,
-        "matrix": run.matrix,
+        # Spaces around a cell are not read back.
+        "matrix": run.matrix.strip() or repr(run.matrix),
         "task": cell.task,
         "regime": cell.regime,
         "dataset": cell.dataset and cell.dataset.name,

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from offpath_bench.matrix.results.copies import OUTCOME, clashes
-from offpath_bench.matrix.results.csv_files import added_columns, is_table, write_csv
+from offpath_bench.matrix.results.csv_files import addition, is_table, write_csv
 from offpath_bench.matrix.results.leaderboard import LEADERBOARD_COLUMNS, leaderboard
 from offpath_bench.matrix.results.merge import results_in, stored_tables
 from offpath_bench.matrix.results.tables import (
@@ -76,8 +76,8 @@ def _write(tables: dict[str, pd.DataFrame], out: Path, results: Results | None =
     paths = {name: out / f"{name}.csv" for name in tables}
     losses = _lost_rows(results, out) if results else []
     for name, path in paths.items():
-        if has_content(path) and (added := added_columns(path, list(tables[name].columns))):
-            losses.append(f"the column {added[0]!r} that was added to {path} is left out")
+        if has_content(path) and (added := addition(path, list(tables[name].columns))):
+            losses.append(f"{added}, which was added to {path}, is left out")
     if losses:
         set_aside(list(paths.values()), "; ".join(losses))
     for name, path in paths.items():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -16,7 +17,7 @@ from offpath_bench.support.errors import UserError
 
 def gather(planned: list[Run], shard: list[Run], out: Path) -> Results:
     """With the matrix's new plan. Of the runs that an edit took out of it, the finished ones stay."""
-    plan, earlier, matrices = plan_table(planned), stored_tables(out), {run.matrix for run in planned}
+    plan, earlier, matrices = plan_table(planned), stored_tables(out), {labels(planned[0])["matrix"]}
     other_plans = earlier.plan[~earlier.plan["matrix"].isin(matrices)]
     own = {run.id for run in shard}
     runs = [run for run in planned if run.id in own or not run.skip_reason]
@@ -27,7 +28,7 @@ def gather(planned: list[Run], shard: list[Run], out: Path) -> Results:
     # As a run's folder serves every matrix that has the run, so does its row.
     figures = earlier.scored.drop_duplicates("run_id").drop(columns=list(PLAN_COLUMNS)[1:])
     shared = plan[~among(plan, earlier.scored)].merge(figures)
-    kept = Results(pd.concat([rows, shared], ignore_index=True), earlier.curves, other_plans)
+    kept = replace(earlier, runs=pd.concat([rows, shared], ignore_index=True), plan=other_plans)
     return combine([(out / "runs", fresh), (out / "runs.csv", overruled(kept, fresh))])
 
 
@@ -48,6 +49,6 @@ def _unplanned(
         # It may be unfinished, or a folder of the user's own.
         with suppress(UserError, OSError):
             run = folder.stored_run(failed_too=True)
-            for matrix in known.get(run_id, [run.matrix]) if run.id == run_id else ():
+            for matrix in known.get(run_id, [labels(run)["matrix"]]) if run.id == run_id else ():
                 if matrix not in matrices or (run_id not in planned and folder.is_finished()):
                     yield labels(run) | {"matrix": matrix}, folder

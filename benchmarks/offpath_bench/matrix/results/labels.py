@@ -1,9 +1,10 @@
 """One set of labels for each cell, whatever was edited by hand. Its id says which rows belong to it."""
 
+from dataclasses import replace
+
 import pandas as pd
 
 from offpath_bench.matrix.results.tables import CELL, Results, among
-from offpath_bench.support import console
 
 # A cell may be in several matrices. Its other labels follow from its id.
 LABELS = [name for name in CELL if name not in ("matrix", "cell_id")]
@@ -15,20 +16,53 @@ def with_planned_matrices(results: Results) -> Results:
     A name that the plan lacks is an edit if each of its rows fills a gap that the plan has under another.
     """
     runs, plan = results.runs, results.plan
-    gaps = plan[~among(plan, runs)]
-    planned = runs["run_id"].map(gaps.drop_duplicates("run_id").set_index("run_id")["matrix"])
-    is_edited = ~runs["matrix"].isin(plan["matrix"]) & planned.notna().groupby(runs["matrix"]).transform(
-        "all"
+    gaps = plan[~among(plan, runs)].drop_duplicates("run_id").set_index("run_id")
+    planned = gaps["matrix"].reindex(runs["run_id"]).set_axis(runs.index)
+    is_unplanned = ~runs["matrix"].isin(plan["matrix"])
+    is_edited = is_unplanned & planned.notna().groupby(runs["matrix"]).transform("all")
+    pairs = dict(zip(runs["matrix"][is_edited], planned[is_edited], strict=True))
+    notes = [
+        f"rows of the matrix {name!r} are {right!r} in plan.csv, and count as that"
+        for name, right in pairs.items()
+    ]
+    runs = runs.assign(matrix=runs["matrix"].mask(is_edited, planned))
+    runs, doubts = _with_one_spelling(runs, is_unplanned & ~is_edited)
+    return replace(results, runs=runs, notes=(*results.notes, *notes, *doubts))
+
+
+def _with_one_spelling(runs: pd.DataFrame, is_unplanned: pd.Series) -> tuple[pd.DataFrame, list[str]]:
+    """Without a plan, a cell whose seeds are divided between two names may be an edit or two matrices."""
+    cells = runs.groupby("cell_id")
+    is_divided = (cells["matrix"].transform("nunique") > 1) & (
+        cells["seed"].transform("nunique") == cells["seed"].transform("size")
     )
-    if not is_edited.any():
-        return results
-    name, right = runs["matrix"][is_edited].iloc[0], planned[is_edited].iloc[0]
-    console.warn(f"rows of the matrix {name!r} are {right!r} in plan.csv, and count as that")
-    return Results(runs.assign(matrix=runs["matrix"].mask(is_edited, planned)), results.curves, plan)
+    notes, counts, names = [], runs["matrix"].value_counts(), runs["matrix"].copy()
+    for cell_id, own in runs[is_divided & runs["cell_id"].isin(runs["cell_id"][is_unplanned])].groupby(
+        "cell_id"
+    )["matrix"]:
+        usual, *others = sorted(set(own), key=lambda name: (-counts[name], name))
+        if all(_letters(name) == _letters(usual) for name in others):
+            names[own.index] = usual
+            notes.append(
+                f"rows of the matrix {others[0]!r} count as {usual!r}, as the rest of their cell does"
+            )
+        elif not notes:
+            notes.append(
+                f"cell {cell_id} has some seeds in the matrix {usual!r} and some in {others[0]!r}, which count "
+                "apart. If one was edited, mend it, or bring the plan.csv"
+            )
+    return runs.assign(matrix=names), notes
 
 
-def with_shared_labels(runs: pd.DataFrame, plan: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Of the labels that a cell's runs have, the one that most rows of both tables give it."""
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold()))
+
+
+def with_shared_labels(
+    runs: pd.DataFrame, plan: pd.DataFrame
+) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
+    """Of the labels that a cell's runs have, the one that most rows of both tables give it. With notes."""
+    notes = []
     rows = pd.concat([runs[CELL].assign(is_run=True), plan[CELL].assign(is_run=False)], ignore_index=True)
     for name in LABELS:
         votes = rows.groupby(["cell_id", name], dropna=False, as_index=False).agg(
@@ -44,12 +78,12 @@ def with_shared_labels(runs: pd.DataFrame, plan: pd.DataFrame) -> tuple[pd.DataF
         )
         chosen = votes.drop_duplicates("cell_id").set_index("cell_id")[name]
         first, second = votes[name][votes["cell_id"] == chosen.index[0]].iloc[:2]
-        console.warn(
+        notes.append(
             f"the rows of {len(chosen):,} cell(s) differ in their {name!r}: "
             f"cell {chosen.index[0]} has {second!r} and {first!r}, and is shown with the latter"
         )
         runs, plan = (_relabelled(each, name, chosen) for each in (runs, plan))
-    return runs, plan
+    return runs, plan, notes
 
 
 def _relabelled(rows: pd.DataFrame, name: str, by_cell: pd.Series) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """The results in several folders and files as one."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,8 @@ import pandas as pd
 
 from offpath_bench.matrix.results.collect import collect, labels
 from offpath_bench.matrix.results.copies import OUTCOME, clashes, most_exact_first
-from offpath_bench.matrix.results.csv_files import read_tables
 from offpath_bench.matrix.results.labels import with_planned_matrices, with_shared_labels
+from offpath_bench.matrix.results.reading import read_tables
 from offpath_bench.matrix.results.tables import (
     PLAN_COLUMNS,
     RUN_COLUMNS,
@@ -45,7 +46,9 @@ def combine(parts: list[Part]) -> Results:
     runs = pd.concat([part.runs.assign(source=str(origin)) for origin, part in parts], ignore_index=True)
     runs = runs.reindex(columns=[*RUN_COLUMNS, SLACK, "source"])
     _refuse_clashes(runs[runs["status"].isin(SCORED)])
-    runs, plan = with_shared_labels(runs, pd.concat([part.plan for _, part in parts], ignore_index=True))
+    runs, plan, notes = with_shared_labels(
+        runs, pd.concat([part.plan for _, part in parts], ignore_index=True)
+    )
     runs = most_exact_first(runs[list(RUN_COLUMNS)], ["run_id"])
     runs = runs.sort_values("status", key=lambda status: status.map(STATUSES.index), kind="stable")
     curves = pd.concat([part.curves for _, part in parts])
@@ -54,6 +57,7 @@ def combine(parts: list[Part]) -> Results:
         in_order(runs.drop_duplicates(["matrix", "run_id"])),
         curves.drop_duplicates(["run_id", "updates"]).sort_values(["run_id", "updates"], ignore_index=True),
         in_order(plan.drop_duplicates(["matrix", "run_id"])),
+        tuple(dict.fromkeys([*(note for _, part in parts for note in part.notes), *notes])),
     )
 
 
@@ -66,7 +70,7 @@ def overruled(results: Results, winner: Results) -> Results:
     stale = {*winner.curves["run_id"], *settled["run_id"][~among(settled, figures, ["run_id", *OUTCOME])]}
     elsewhere = settled.loc[~among(settled, winner.scored), list(PLAN_COLUMNS)].merge(figures)
     runs = pd.concat([results.runs[~is_settled], elsewhere], ignore_index=True)
-    return Results(runs, results.curves[~results.curves["run_id"].isin(stale)], results.plan)
+    return replace(results, runs=runs, curves=results.curves[~results.curves["run_id"].isin(stale)])
 
 
 def stored_tables(out: Path) -> Results:
@@ -100,7 +104,7 @@ def _read(source: Path) -> Iterator[Part]:
     if not source.is_dir():
         # The curves and the plan beside a file that has been renamed may be another's.
         is_whole = source.name == "runs.csv" and has_content(source)
-        yield source, stored_tables(source.parent) if is_whole else read_tables(source)
+        yield source, stored_tables(source.parent) if is_whole else with_planned_matrices(read_tables(source))
     elif (folder := RunFolder(source)).settings_path.exists() and not _has_tables(source):
         yield source, _one_run(folder)
     elif _has_tables(source):

@@ -79,6 +79,8 @@ class Results:
     curves: pd.DataFrame
     # A row for each run that the matrices ask for, where they are known.
     plan: pd.DataFrame
+    # What was assumed or mended in reading them.
+    notes: tuple[str, ...] = ()
 
     @property
     def scored(self) -> pd.DataFrame:
