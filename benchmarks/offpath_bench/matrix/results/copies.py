@@ -1,8 +1,10 @@
 """Telling a copy of a result, which a spreadsheet may have rounded, from another result of that run."""
 
+import re
 from collections.abc import Iterator
 from decimal import Decimal
 
+import numpy as np
 import pandas as pd
 
 from offpath_bench.matrix.results.tables import RUN_COLUMNS, SLACK
@@ -14,22 +16,31 @@ FIGURES = [name for name, kind in RUN_COLUMNS.items() if kind == "float64"]
 
 def most_exact_first(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     """Among the rows that agree in `keys`. The order that they came in plays no part."""
-    names = [name for name in list(rows.columns) if name != "source"]
-    rows = rows.drop_duplicates(names).reset_index(drop=True)
-    rivals = rows[rows.duplicated(keys, keep=False)]
-    figures = rivals.drop(columns=SLACK, errors="ignore").select_dtypes("float64")
-    digits = figures.map(_count_digits, na_action="ignore").sum(axis="columns")
-    if "commit" in rivals:
-        digits += rivals["commit"].str.count("[0-9a-f]").fillna(0).astype(int)
-    ranked = rows.assign(lacking=-digits.reindex(rows.index, fill_value=0))
-    return ranked.sort_values(["lacking", *names]).drop(columns="lacking")
+    if not rows.duplicated(keys).any():
+        return rows
+    rows = rows.drop_duplicates(ignore_index=True)
+    rivals = rows[is_rival := rows.duplicated(keys, keep=False)]
+    figures = rivals[[name for name, kind in rivals.dtypes.items() if kind == "float64" and name != SLACK]]
+    commits = rivals["commit"].fillna("") if "commit" in rivals else [""] * len(rivals)
+    ranks = [
+        (-sum(map(_count_digits, own)) - len(re.findall("[0-9a-f]", commit)), own, repr(rest))
+        for own, commit, rest in zip(
+            np.nan_to_num(figures.to_numpy()).tolist(), commits, rivals.to_numpy(object).tolist(), strict=True
+        )
+    ]
+    return rows.take(
+        [*rows.index[~is_rival], *rivals.index[sorted(range(len(ranks)), key=ranks.__getitem__)]]
+    )
 
 
 def clashes(scored: pd.DataFrame) -> Iterator[tuple[pd.Series, pd.Series]]:
     """Pairs of different results under one id."""
-    scored = most_exact_first(scored, ["run_id"]).drop_duplicates(["run_id", *OUTCOME])
+    ids = scored[["run_id", *OUTCOME]].drop_duplicates()["run_id"]
+    if not len(disputed := ids[ids.duplicated()]):
+        return
+    scored = most_exact_first(scored[scored["run_id"].isin(disputed)], ["run_id"])
     exact: dict[str, pd.Series] = {}
-    for _, row in scored[scored.duplicated("run_id", keep=False)].iterrows():
+    for _, row in scored.drop_duplicates(["run_id", *OUTCOME]).iterrows():
         first = exact.setdefault(row["run_id"], row)
         if first is not row and not _is_rounded(row, first):
             yield first, row
@@ -50,7 +61,7 @@ def _is_rounded(copy: pd.Series, exact: pd.Series) -> bool:
 
 
 def _count_digits(figure: float) -> int:
-    return len(Decimal(repr(figure)).normalize().as_tuple().digits) if figure else 0
+    return len(repr(figure).partition("e")[0].replace(".", "").strip("-0"))
 
 
 def _slack(figure: float) -> float:

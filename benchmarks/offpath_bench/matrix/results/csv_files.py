@@ -1,5 +1,6 @@
 """Tables to CSV files that are safe in a spreadsheet, and how those files are known again."""
 
+import re
 from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
@@ -18,8 +19,11 @@ FORMULA = r"'*[=+\-@\t\r]"
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
-    names: list[str] = list(table.select_dtypes("string").columns)
-    guarded = {name: table[name].str.replace(f"^({FORMULA})", r"'\1", regex=True) for name in names}
+    guarded = {
+        str(name): cells.str.replace(f"^({FORMULA})", r"'\1", regex=True)
+        for name, cells in table.select_dtypes("string").items()
+        if any(re.match(FORMULA, each) for each in set(cells.to_numpy(object, na_value="")))
+    }
     with replacing(path) as scratch:
         table = table.assign(**guarded, **{VERSION_COLUMN: FORMAT_VERSION})
         table.to_csv(scratch, index=False, lineterminator="\n")

@@ -74,7 +74,7 @@ def _write(tables: dict[str, pd.DataFrame], out: Path, results: Results | None =
     """The one way by which these tables reach the disk."""
     require_own_tables(out, {name: list(table.columns) for name, table in tables.items()})
     paths = {name: out / f"{name}.csv" for name in tables}
-    losses = _lost_rows(results, out) if results else []
+    losses = _lost_rows(results, out) if results and any(map(has_content, paths.values())) else []
     for name, path in paths.items():
         if has_content(path) and (added := addition(path, list(tables[name].columns))):
             losses.append(f"{added}, which was added to {path}, is left out")

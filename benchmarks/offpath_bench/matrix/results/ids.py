@@ -7,71 +7,75 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
-from itertools import chain, islice
-
-import pandas as pd
+from itertools import chain, filterfalse, islice
 
 from offpath_bench.support.files import digest
 
 ID_LENGTH = 12
-ID = f"[0-9a-f]{{{ID_LENGTH}}}"
+ID = re.compile(f"[0-9a-f]{{{ID_LENGTH}}}")
 # Enough for an id of which six digits are left. They take a few seconds.
 MAX_GUESSES = 1_500_000
 
-# From a row's label and a column's name to the error.
+# A run's id, its cell's and its seed, as they are written.
+Ids = tuple[str, str, str]
+# From a row's index and a column's name to the error.
 Refusal = Callable[[int, str], Exception]
 
 
-def restored_ids(rows: pd.DataFrame, witnesses: pd.DataFrame, refusal: Refusal) -> pd.DataFrame:
-    """Both tables have `run_id`, `cell_id` and `seed` as text."""
-    if (is_intact := _is_intact(rows)).all():
+def restored_ids(rows: list[Ids], witnesses: Iterable[Ids], refusal: Refusal) -> list[Ids]:
+    """`witnesses` are the rows of any table that may have the same runs."""
+    if not (damaged := [row for row, ids in enumerate(rows) if not _is_intact(ids)]):
         return rows
-    known = witnesses.loc[_is_intact(witnesses), ["run_id", "cell_id", "seed"]].to_numpy().tolist()
+    known = list(filter(_is_intact, witnesses))
     by_run = {run: (cell, seed) for run, cell, seed in known}
     by_cell = {(cell, seed): run for run, cell, seed in known}
     rows, cells = rows.copy(), {cell for cell, _ in by_cell if _is_number(cell)}
     # Those with a whole run id come first, since they can prove their cell's.
-    damaged = rows[~is_intact].sort_values("run_id", key=lambda ids: ~ids.str.fullmatch(ID), kind="stable")
-    for label, run, cell, seed in damaged[["run_id", "cell_id", "seed"]].itertuples():
+    for row in sorted(damaged, key=lambda row: not is_id(rows[row][0])):
+        run, cell, seed = rows[row]
         their_cell, their_seed = by_run.get(run, ("", ""))
         if not _is_whole_seed(seed):
-            exact = str(int(Decimal(seed)))
-            seed = (
-                exact if digest([cell, int(exact)]) == run else their_seed if _fits(seed, their_seed) else ""
-            )
-            if not seed:
-                raise refusal(label, "seed")
-        if not re.fullmatch(ID, cell):
+            if digest([cell, int(Decimal(seed))]) == run:
+                seed = str(int(Decimal(seed)))
+            elif _fits(seed, their_seed):
+                seed = their_seed
+            else:
+                raise refusal(row, "seed")
+        if not is_id(cell):
             cell = their_cell if _fits(cell, their_cell) else _proven_cell(cell, int(seed), run, cells)
             if not cell:
-                raise refusal(label, "cell_id")
+                raise refusal(row, "cell_id")
             cells.add(cell)
-        if not re.fullmatch(ID, text := run):
+        if not is_id(text := run):
             run = by_cell.get((cell, seed)) or digest([cell, int(seed)])
             if not _fits(text, run):
-                raise refusal(label, "run_id")
-        rows.loc[label, ["run_id", "cell_id", "seed"]] = [run, cell, seed]
+                raise refusal(row, "run_id")
+        rows[row] = run, cell, seed
     return rows
 
 
-def restored_run_ids(ids: pd.Series, known: Iterable[str], refusal: Refusal) -> pd.Series:
+def restored_run_ids(ids: list[str], known: Iterable[str], refusal: Refusal) -> list[str]:
     """For a table that has no other ids."""
-    numbers, found = [each for each in set(known) if _is_number(each)], {}
-    for label, text in ids[~ids.str.fullmatch(ID)].drop_duplicates().items():
+    numbers, found = set(filter(_is_number, known)), {}
+    for text in filterfalse(is_id, dict.fromkeys(ids)):
         if len(fitting := [each for each in numbers if _fits(text, each)]) != 1:
-            raise refusal(int(str(label)), "run_id")
+            raise refusal(ids.index(text), "run_id")
         found[text] = fitting[0]
-    return ids.replace(found)
+    return [found.get(each, each) for each in ids]
 
 
-def _is_intact(rows: pd.DataFrame) -> pd.Series:
-    seeds = rows["seed"].map(_is_whole_seed).astype(bool)
-    return rows["run_id"].str.fullmatch(ID) & rows["cell_id"].str.fullmatch(ID) & seeds
+def is_id(text: str) -> bool:
+    return ID.fullmatch(text) is not None
+
+
+def _is_intact(ids: Ids) -> bool:
+    run, cell, seed = ids
+    return is_id(run) and is_id(cell) and _is_whole_seed(seed)
 
 
 def _is_whole_seed(text: str) -> bool:
     """A spreadsheet keeps 15 digits, and fills up with zeros."""
-    return text.isdigit() and (len(text) <= 15 or not text.endswith("0"))
+    return text.isdigit() and (len(text) <= 15 or not text.endswith("0")) and int(text) < 2**63
 
 
 def _is_number(original: str) -> bool:
@@ -80,9 +84,9 @@ def _is_number(original: str) -> bool:
 
 def _proven_cell(text: str, seed: int, run: str, known: Iterable[str]) -> str:
     """Empty if there is none. A guess counts only against a whole run id."""
-    guesses = islice(_originals(text), MAX_GUESSES if re.fullmatch(ID, run) else 0)
+    guesses = islice(_originals(text), MAX_GUESSES if is_id(run) else 0)
     for cell in chain((each for each in known if _fits(text, each)), guesses):
-        if (found := digest([cell, seed])) == run or (not re.fullmatch(ID, run) and _fits(run, found)):
+        if (found := digest([cell, seed])) == run or (not is_id(run) and _fits(run, found)):
             return cell
     return ""
 

@@ -16,42 +16,40 @@ def with_planned_matrices(results: Results) -> Results:
     A name that the plan lacks is an edit if each of its rows fills a gap that the plan has under another.
     """
     runs, plan = results.runs, results.plan
+    if not (is_unplanned := ~among(runs, plan, ["matrix"])).any():
+        return results
     gaps = plan[~among(plan, runs)].drop_duplicates("run_id").set_index("run_id")
     planned = gaps["matrix"].reindex(runs["run_id"]).set_axis(runs.index)
-    is_unplanned = ~runs["matrix"].isin(plan["matrix"])
     is_edited = is_unplanned & planned.notna().groupby(runs["matrix"]).transform("all")
     pairs = dict(zip(runs["matrix"][is_edited], planned[is_edited], strict=True))
     notes = [
-        f"rows of the matrix {name!r} are {right!r} in plan.csv, and count as that"
-        for name, right in pairs.items()
+        f"rows of the matrix {name!r} count as {right!r}, as in plan.csv" for name, right in pairs.items()
     ]
     runs = runs.assign(matrix=runs["matrix"].mask(is_edited, planned))
-    runs, doubts = _with_one_spelling(runs, is_unplanned & ~is_edited)
+    runs, doubts = _with_one_spelling(runs, runs["cell_id"][is_unplanned & ~is_edited])
     return replace(results, runs=runs, notes=(*results.notes, *notes, *doubts))
 
 
-def _with_one_spelling(runs: pd.DataFrame, is_unplanned: pd.Series) -> tuple[pd.DataFrame, list[str]]:
+def _with_one_spelling(runs: pd.DataFrame, cell_ids: pd.Series) -> tuple[pd.DataFrame, list[str]]:
     """Without a plan, a cell whose seeds are divided between two names may be an edit or two matrices."""
-    cells = runs.groupby("cell_id")
-    is_divided = (cells["matrix"].transform("nunique") > 1) & (
-        cells["seed"].transform("nunique") == cells["seed"].transform("size")
-    )
-    notes, counts, names = [], runs["matrix"].value_counts(), runs["matrix"].copy()
-    for cell_id, own in runs[is_divided & runs["cell_id"].isin(runs["cell_id"][is_unplanned])].groupby(
-        "cell_id"
-    )["matrix"]:
+    rows = runs.loc[runs["cell_id"].isin(cell_ids), ["cell_id", "matrix", "seed"]]
+    repeating = rows["cell_id"][rows.duplicated(["cell_id", "seed"])]
+    rows = rows[~rows["cell_id"].isin(repeating)]
+    divided = rows[rows.groupby("cell_id")["matrix"].transform("nunique") > 1]
+    counts, names = runs["matrix"].value_counts(), runs["matrix"].copy()
+    notes: dict[str, str] = {}
+    for cell_id, own in divided.groupby("cell_id")["matrix"]:
         usual, *others = sorted(set(own), key=lambda name: (-counts[name], name))
         if all(_letters(name) == _letters(usual) for name in others):
             names[own.index] = usual
-            notes.append(
-                f"rows of the matrix {others[0]!r} count as {usual!r}, as the rest of their cell does"
+            note = f"rows of the matrix {others[0]!r} count as {usual!r}, as the rest of their cell does"
+        else:
+            note = (
+                f"cell {cell_id} has some seeds in the matrix {usual!r} and some in {others[0]!r}, "
+                "which count apart. If one was edited, mend it, or bring the plan.csv"
             )
-        elif not notes:
-            notes.append(
-                f"cell {cell_id} has some seeds in the matrix {usual!r} and some in {others[0]!r}, which count "
-                "apart. If one was edited, mend it, or bring the plan.csv"
-            )
-    return runs.assign(matrix=names), notes
+        notes.setdefault(others[0], note)
+    return runs.assign(matrix=names), list(notes.values())
 
 
 def _letters(name: str) -> str:
@@ -64,7 +62,9 @@ def with_shared_labels(
     """Of the labels that a cell's runs have, the one that most rows of both tables give it. With notes."""
     notes = []
     rows = pd.concat([runs[CELL].assign(is_run=True), plan[CELL].assign(is_run=False)], ignore_index=True)
-    for name in LABELS:
+    cells = rows.drop_duplicates(["cell_id", *LABELS])
+    divided = cells[cells.duplicated("cell_id", keep=False)]
+    for name in LABELS if len(divided) else ():
         votes = rows.groupby(["cell_id", name], dropna=False, as_index=False).agg(
             is_run=("is_run", "any"), in_cell=("is_run", "size")
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from offpath_bench.matrix.results.tables import (
 )
 from offpath_bench.runs.folder import RunFolder
 from offpath_bench.support.errors import UserError
+from offpath_bench.support.files import checksum
 from offpath_bench.support.ownership import has_content
 
 # Results, and where they were found.
@@ -63,6 +65,8 @@ def combine(parts: list[Part]) -> Results:
 
 def overruled(results: Results, winner: Results) -> Results:
     """With the winner's figures for the runs that it has a result of, in whichever matrix they are here."""
+    if results.runs.empty or winner.scored.empty:
+        return results
     figures = winner.scored.drop_duplicates("run_id").drop(columns=list(PLAN_COLUMNS)[1:])
     is_settled = results.runs["run_id"].isin(figures["run_id"])
     settled = results.runs[is_settled]
@@ -76,12 +80,20 @@ def overruled(results: Results, winner: Results) -> Results:
 def stored_tables(out: Path) -> Results:
     """Those that it lacks are empty."""
     paths = [out / f"{name}.csv" for name in ("runs", "curves", "plan")]
-    return with_planned_matrices(read_tables(*(path if has_content(path) else None for path in paths)))
+    return _read_once(tuple((path, checksum(path)) if has_content(path) else (None, "") for path in paths))
+
+
+@lru_cache(maxsize=2)
+def _read_once(files: tuple[tuple[Path | None, str], ...]) -> Results:
+    """A command looks at its output folder several times."""
+    return with_planned_matrices(read_tables(*(path for path, _ in files)))
 
 
 def results_in(out: Path) -> list[Part]:
     """A command that was stopped, or is still running, has results in folders that its runs.csv lacks."""
     stored, folders = stored_tables(out), RunFolder.all_in(out)
+    if not folders:
+        return [(out / "runs.csv", stored)]
     # A folder that nothing here lists may be that of an older matrix.
     listed = pd.concat([stored.plan, stored.scored[list(PLAN_COLUMNS)]]).drop_duplicates(["matrix", "run_id"])
     begun: list[Any] = listed[listed["run_id"].isin(list(folders))].to_dict("records")
@@ -111,8 +123,8 @@ def _read(source: Path) -> Iterator[Part]:
         yield from results_in(source)
         if folder.policy_path.exists():
             yield source, _one_run(folder)
-    elif source.name == "runs" and _has_tables(source.parent):
-        yield results_in(source.parent)[1]
+    elif source.name == "runs" and RunFolder.all_in(source.parent) and _has_tables(source.parent):
+        yield from results_in(source.parent)[1:]
     else:
         raise UserError(
             f"{source} is neither a run's folder nor the --out of `offpath run` or `offpath report`"

@@ -1,9 +1,11 @@
 """The tables that commands store and merge."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from offpath_bench.runs.folder import PHASES
@@ -51,13 +53,25 @@ CURVE_COLUMNS: Columns = {
 
 
 def table(rows: list[dict[str, Any]], columns: Columns) -> pd.DataFrame:
-    return rounded(pd.DataFrame(rows, columns=list(columns)).astype(columns))
+    return from_columns({name: [row.get(name) for row in rows] for name in columns}, columns)
+
+
+def from_columns(cells: Mapping[str, Any], columns: Columns) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            name: _rounded(np.array(cells[name], float)) if kind == "float64" else pd.array(cells[name], kind)
+            for name, kind in columns.items()
+        }
+    )
 
 
 def rounded(rows: pd.DataFrame) -> pd.DataFrame:
-    names: list[str] = [name for name in list(rows.columns) if pd.api.types.is_float_dtype(rows[name])]
-    text = {name: rows[name].astype(float).map(f"{{:.{DIGITS}g}}".format) for name in names}
-    return rows.assign(**{name: each.map(float).astype(float) for name, each in text.items()})
+    names = [str(name) for name, kind in rows.dtypes.items() if pd.api.types.is_float_dtype(kind)]
+    return rows.assign(**{name: _rounded(rows[name].to_numpy(float, na_value=np.nan)) for name in names})
+
+
+def _rounded(figures: np.ndarray) -> np.ndarray:
+    return np.array([float(f"{each:.{DIGITS}g}") for each in figures.tolist()])
 
 
 def in_order(runs: pd.DataFrame) -> pd.DataFrame:
@@ -67,8 +81,12 @@ def in_order(runs: pd.DataFrame) -> pd.DataFrame:
 
 def among(rows: pd.DataFrame, others: pd.DataFrame, keys: Sequence[str] = ("matrix", "run_id")) -> pd.Series:
     """Whether one of the `others` agrees with each row in the keys. Empty cells agree."""
-    found = rows[list(keys)].merge(others[list(keys)].drop_duplicates(), how="left", indicator=True)
-    return (found["_merge"] == "both").set_axis(rows.index)
+    known = set(_tuples(others, keys))
+    return pd.Series([each in known for each in _tuples(rows, keys)], rows.index, bool)
+
+
+def _tuples(rows: pd.DataFrame, keys: Sequence[str]) -> Iterator[tuple[Any, ...]]:
+    return zip(*(rows[name].to_numpy(object, na_value=None) for name in keys), strict=True)
 
 
 @dataclass(frozen=True)
@@ -82,11 +100,11 @@ class Results:
     # What was assumed or mended in reading them.
     notes: tuple[str, ...] = ()
 
-    @property
+    @cached_property
     def scored(self) -> pd.DataFrame:
         return self.runs[self.runs["status"].isin(SCORED)]
 
-    @property
+    @cached_property
     def wanted(self) -> pd.DataFrame:
         """The runs that were planned or tried."""
         tried = self.runs.loc[self.runs["status"] != "skipped", list(PLAN_COLUMNS)]
