@@ -12,6 +12,7 @@ from offpath_bench import load_policy
 from offpath_bench.algorithms.registry import ALGORITHMS
 from offpath_bench.runs.export import export_policy
 from offpath_bench.support.errors import UserError
+from offpath_bench.support.ownership import is_export
 from offpath_bench.support.streams import greedy
 from tests.bench.support import AIM, grid, planned, trained
 
@@ -51,6 +52,7 @@ def test_every_offline_algorithm_exports_to_both_formats(tmp_path):
         policy = load_policy(folder.path)
         for suffix in ("pt2", "onnx"):
             shapes = export_policy(folder, policy, tmp_path / f"{number}.{suffix}")["inputs"]
+            assert is_export(tmp_path / f"{number}.{suffix}")
         assert ("noise" in shapes) == (run.cell.algorithm in ("bcq", "vae_bc"))
         observation = torch.randn(50, *shapes["observation"])
         with greedy(1):

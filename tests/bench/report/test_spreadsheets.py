@@ -117,7 +117,7 @@ def test_a_result_that_is_merely_close_is_another_one(tmp_path, changes):
     ("changes", "name"),
     [
         ({"algorithm": "A better PCL", "variant": "mine", "task": "copy", "updates": "1"}, "saved.csv"),
-        ({"regime": "Online", "dataset": "none", "matrix": "Mine!"}, "saved.csv"),
+        ({"regime": "Online", "dataset": "none", "matrix": "Ｍine!"}, "saved.csv"),
         ({"matrix": "best"}, "runs.csv"),
     ],
 )
@@ -132,6 +132,12 @@ def test_a_cell_that_was_renamed_throughout_takes_its_missing_seeds_along(tmp_pa
     stored(tmp_path)
     saved(tmp_path / "runs.csv", {"algorithm": "ours"}, layout=lambda lines: lines[:-1])
     assert merge([tmp_path]).wanted["algorithm"].tolist() == ["ours"] * 3
+
+
+def test_two_matrices_may_call_one_cells_data_by_different_names(tmp_path):
+    for name in ("a", "b"):
+        stored(tmp_path / name, returns=[1.0], matrix=name, dataset=name)
+    assert merge([tmp_path / "a", tmp_path / "b"]).runs["dataset"].tolist() == ["a", "b"]
 
 
 def test_a_cell_in_two_matrices_without_a_plan_is_pointed_out(tmp_path):

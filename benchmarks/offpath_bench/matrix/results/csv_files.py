@@ -19,10 +19,11 @@ FORMULA = r"'*[=+\-@\t\r]"
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
+    names: list[str] = list(table.select_dtypes("string").columns)
     guarded = {
-        str(name): cells.str.replace(f"^({FORMULA})", r"'\1", regex=True)
-        for name, cells in table.select_dtypes("string").items()
-        if any(re.match(FORMULA, each) for each in set(cells.to_numpy(object, na_value="")))
+        name: table[name].str.replace(f"^({FORMULA})", r"'\1", regex=True)
+        for name in names
+        if any(re.match(FORMULA, each) for each in set(table[name].to_numpy(object, na_value="")))
     }
     with replacing(path) as scratch:
         table = table.assign(**guarded, **{VERSION_COLUMN: FORMAT_VERSION})

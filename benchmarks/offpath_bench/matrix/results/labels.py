@@ -1,13 +1,15 @@
 """One set of labels for each cell, whatever was edited by hand. Its id says which rows belong to it."""
 
 from dataclasses import replace
+from unicodedata import normalize
 
 import pandas as pd
 
 from offpath_bench.matrix.results.tables import CELL, Results, among
 
-# A cell may be in several matrices. Its other labels follow from its id.
-LABELS = [name for name in CELL if name not in ("matrix", "cell_id")]
+# A cell may be in several matrices, which may call its logs by different names.
+KEY = ["matrix", "cell_id"]
+LABELS = [name for name in CELL if name not in KEY]
 
 
 def with_planned_matrices(results: Results) -> Results:
@@ -53,39 +55,39 @@ def _with_one_spelling(runs: pd.DataFrame, cell_ids: pd.Series) -> tuple[pd.Data
 
 
 def _letters(name: str) -> str:
-    return "".join(filter(str.isalnum, name.casefold()))
+    return "".join(filter(str.isalnum, normalize("NFKC", name).casefold()))
 
 
 def with_shared_labels(
     runs: pd.DataFrame, plan: pd.DataFrame
 ) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
     """Of the labels that a cell's runs have, the one that most rows of both tables give it. With notes."""
-    notes = []
     rows = pd.concat([runs[CELL].assign(is_run=True), plan[CELL].assign(is_run=False)], ignore_index=True)
-    cells = rows.drop_duplicates(["cell_id", *LABELS])
-    divided = cells[cells.duplicated("cell_id", keep=False)]
-    for name in LABELS if len(divided) else ():
-        votes = rows.groupby(["cell_id", name], dropna=False, as_index=False).agg(
+    notes: list[str] = []
+    if not rows[CELL].drop_duplicates().duplicated(KEY).any():
+        return runs, plan, notes
+    for name in LABELS:
+        votes = rows.groupby([*KEY, name], dropna=False, as_index=False).agg(
             is_run=("is_run", "any"), in_cell=("is_run", "size")
         )
         # Where a cell is divided evenly, the label that other cells have too is the unedited one.
         votes["in_all"] = votes.groupby(name, dropna=False)["in_cell"].transform("sum")
-        votes = votes[votes.duplicated("cell_id", keep=False)]
+        votes = votes[votes.duplicated(KEY, keep=False)]
         if votes.empty:
             continue
         votes = votes.sort_values(
             ["is_run", "in_cell", "in_all", name], ascending=[False, False, False, True]
         )
-        chosen = votes.drop_duplicates("cell_id").set_index("cell_id")[name]
-        first, second = votes[name][votes["cell_id"] == chosen.index[0]].iloc[:2]
+        chosen = votes.drop_duplicates(KEY)
+        first, second = votes[name][among(votes, chosen.head(1), KEY)].astype("string").fillna("").iloc[:2]
         notes.append(
-            f"the rows of {len(chosen):,} cell(s) differ in their {name!r}: "
-            f"cell {chosen.index[0]} has {second!r} and {first!r}, and is shown with the latter"
+            f"the rows of {len(chosen):,} cell(s) differ in their {name!r}: cell {chosen['cell_id'].iloc[0]} "
+            f"has {second!r} and {first!r}, and is shown with the latter"
         )
         runs, plan = (_relabelled(each, name, chosen) for each in (runs, plan))
     return runs, plan, notes
 
 
-def _relabelled(rows: pd.DataFrame, name: str, by_cell: pd.Series) -> pd.DataFrame:
-    labels = by_cell.reindex(rows["cell_id"]).set_axis(rows.index)
-    return rows.assign(**{name: rows[name].mask(rows["cell_id"].isin(by_cell.index), labels)})
+def _relabelled(rows: pd.DataFrame, name: str, chosen: pd.DataFrame) -> pd.DataFrame:
+    labels = rows[KEY].merge(chosen, how="left")[name].set_axis(rows.index)
+    return rows.assign(**{name: rows[name].mask(among(rows, chosen, KEY), labels)})

@@ -86,7 +86,7 @@ def among(rows: pd.DataFrame, others: pd.DataFrame, keys: Sequence[str] = ("matr
 
 
 def _tuples(rows: pd.DataFrame, keys: Sequence[str]) -> Iterator[tuple[Any, ...]]:
-    return zip(*(rows[name].to_numpy(object, na_value=None) for name in keys), strict=True)
+    return zip(*(rows[name].to_numpy(object, na_value="") for name in keys), strict=True)
 
 
 @dataclass(frozen=True)
