@@ -1,7 +1,7 @@
 """Checked logs, cut into episodes."""
 
 import hashlib
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -9,6 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from offpath_bench.data.logs.encoding import Encoding
+from offpath_bench.data.logs.ledger import Ledger
+from offpath_bench.data.logs.provenance import Provenance
 from offpath_bench.support.files import replacing, require_format
 from offpath_bench.tasks.spaces import Spaces
 
@@ -97,10 +99,13 @@ class Logs:
     spaces: Spaces
     # "task", "option", "file" or "assumed".
     actions_from: str
+    # The user's columns, before the encoding.
     observation_names: list[str]
     action_names: list[str]
-    mask_names: list[str] = field(default_factory=list)
-    encoding: Encoding = field(default_factory=Encoding)
-    has_reward: bool = True
+    mask_names: list[str]
+    encoding: Encoding
+    has_reward: bool
+    ledger: Ledger
+    provenance: Provenance
     ignored: list[str]
     warnings: list[str]

@@ -18,10 +18,20 @@ ROLES = (
     "done",
     "episode",
     "step",
+    "time",
+    "episode_start",
+    "group",
+    "action_mask",
+    "next_action_mask",
+    "propensity",
 )
 MAX_CHOICES = 100_000
 # The square of a larger value would soon overflow float32 in a loss.
 MAX_MAGNITUDE = 1e12
+
+Ends = Literal["terminal", "cut"]
+Layout = Literal["steps", "reset-first", "final-row", "late-reward", "autoreset", "held-flag"]
+Missing = Literal["error", "indicate"]
 
 
 def _as_list(value: Any) -> Any:
@@ -33,6 +43,12 @@ def _known_roles(columns: dict[str, list[str]]) -> dict[str, list[str]]:
     for role in columns.keys() - ROLES:
         raise ValueError(unknown("role", role, ROLES))
     return columns
+
+
+def _not_zero(scale: float) -> float:
+    if not 1 / MAX_MAGNITUDE <= abs(scale) <= MAX_MAGNITUDE:
+        raise ValueError(f"must be a number other than 0, within ±{MAX_MAGNITUDE:g}")
+    return scale
 
 
 Names = Annotated[list[str], BeforeValidator(_as_list)]
@@ -52,6 +68,17 @@ class Reading(Settings):
     action_low: Bound | None = None
     action_high: Bound | None = None
     clip_actions: bool = False
+    # What an end without a flag is. Left open, it is a cut, unless that loses most of the reward.
+    ends: Ends | None = None
+    # Which rows are steps. Left open, the data decides.
+    layout: Layout | None = None
+    categorical: Names = Field(default_factory=list)
+    reward_scale: Annotated[float, AfterValidator(_not_zero)] = 1.0
+    missing: Missing = "error"
+    # In the time column's units, or in seconds for dates.
+    max_gap: Annotated[float, Field(gt=0)] | None = None
+    # Of arrays that have an axis for steps and one for envs or episodes.
+    time_axis: Literal[0, 1] | None = None
 
     @model_validator(mode="after")
     def _one_action_space(self) -> Self:

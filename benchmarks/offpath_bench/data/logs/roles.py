@@ -19,48 +19,60 @@ SPELLINGS = {
     "done": "(?:is)?dones?",
     "episode": "(?:episode|traj|trajectory|trajectorie)s?(?:ids?|index|idx|num|number|no)?",
     "step": "(?:time)?steps?",
+    "episode_start": "episodestarts?|isfirst|isinit",
 }
 SUSPICIOUS = {
     "observation": "obs|state",
     "next_observation": "next.?(obs|state)",
     "action": "action",
     "episode": "episode|traj|env(.?(id|index|idx))?$",
+    "action_mask": r"(infos?\W)?(action.?mask|(valid|legal|avail(able)?).?actions)",
+    "propensity": "propensit|pscore",
 }
 VECTORS = ("observation", "next_observation", "action")
-REQUIRED = ("observation", "action", "reward")
+MASKS = ("action_mask", "next_action_mask")
+FLAGS = ("terminated", "truncated", "done")
+IDS = ("episode", "group")
 MAX_NAMES_SHOWN = 12
 
 Given = Mapping[str, Sequence[str]]
 Roles = dict[str, list[str]]
 
 
-def find_roles(names: Sequence[str], given: Given) -> Roles:
+def find_roles(names: Sequence[str], given: Given, needs_reward: bool) -> Roles:
     """The names that each role has, in their order. `given` comes before the usual spellings."""
     roles = {role: _matches(names, patterns, role) for role, patterns in given.items()}
     taken = {name for each in roles.values() for name in each}
     for role, spelled in _spelled([name for name in names if name not in taken]).items():
         if role not in given:
             roles[role] = _in_order(role, spelled)
+    for role in _roles_in_parts(roles):
+        roles[role] = sorted((name for name in names if name not in taken and _is_part(name, role)), key=natural)
     roles = {role: found for role, found in roles.items() if found}
-    for role in REQUIRED:
+    for role in ("observation", "action", *["reward"] * (needs_reward and "reward" not in given)):
         if role not in roles:
             raise UserError(
                 f"no column holds the {role}. The columns are {listed(names)}. "
-                f"Name it with --column {role}=NAME"
+                f"Name it with --column {role}=NAME{_advice(role, names)}"
             )
     present, used = Counter(names), Counter(name for each in roles.values() for name in each)
     if twice := [name for name in used if present[name] > 1 or used[name] > 1]:
         raise UserError(f"the column {twice[0]!r} is there twice, or is named twice")
     for role, found in roles.items():
-        if role not in (*VECTORS, "episode") and len(found) > 1:
+        if role not in (*VECTORS, *MASKS, *IDS, "time") and len(found) > 1:
             raise UserError(f"the {role} is one column, and {listed(found)} are named for it")
     return roles
 
 
+def has_role(names: Sequence[str], given: Given, role: str) -> bool:
+    if role in given:
+        return any(like(names, pattern) for pattern in given[role])
+    return role in _spelled(names) or (role in VECTORS and any(_is_part(name, role) for name in names))
+
+
 def count_roles(names: Sequence[str], given: Given) -> int:
     """How much a row of text looks like the header."""
-    named = {role for role, patterns in given.items() if any(_like(names, each) for each in patterns)}
-    return len((named | _spelled(names).keys()) & set(REQUIRED))
+    return sum(has_role(names, given, role) for role in ("observation", "action", "reward"))
 
 
 def ignored(names: Sequence[str], roles: Roles) -> list[str]:
@@ -78,6 +90,39 @@ def listed(names: Sequence[str]) -> str:
     more = len(names) - MAX_NAMES_SHOWN
     shown = ", ".join(f"{name!r:.60}" for name in names[:MAX_NAMES_SHOWN])
     return f"{shown} and {more:,} more" if more > 0 else shown or "none"
+
+
+def like(names: Sequence[str], pattern: str) -> list[str]:
+    """A name stands for itself, or else for the parts that are nested in it."""
+    if pattern in names:
+        return [pattern]
+    wanted = pattern.strip().lower()
+    found = [name for name in names if fnmatchcase(name.lower(), wanted)]
+    return found or [name for name in names if name.lower().startswith((f"{wanted}.", f"{wanted}/"))]
+
+
+def natural(name: str) -> str:
+    """So that x10 follows x9."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name.lower())
+
+
+def _roles_in_parts(roles: Roles) -> list[str]:
+    """Those that may be nested, as in obs/arm and obs/object."""
+    absent = [role for role in VECTORS if role not in roles]
+    return [role for role in absent if role != "next_observation" or "observation" in absent]
+
+
+def _is_part(name: str, role: str) -> bool:
+    parent, *parts = re.split("[./]", name.lower())
+    return bool(parts and re.fullmatch(SPELLINGS[role], re.sub(r"[\W_]", "", parent)))
+
+
+def _advice(role: str, names: Sequence[str]) -> str:
+    if list(names) == [str(position) for position in range(len(names))]:
+        return ". The header is missing, so the columns' names are their positions from 0"
+    if role == "reward":
+        return ". For a cost, add --reward-scale -1. For demonstrations without one, give --column reward="
+    return ""
 
 
 def _spelled(names: Sequence[str]) -> dict[str, list[tuple[int | None, str, str]]]:
@@ -106,18 +151,9 @@ def _in_order(role: str, found: list[tuple[int | None, str, str]]) -> list[str]:
 def _matches(names: Sequence[str], patterns: Sequence[str], role: str) -> list[str]:
     found = []
     for pattern in patterns:
-        if not (like := _like(names, pattern)):
-            raise UserError(f"for the {role}: {unknown('column', pattern, names or [''])}")
-        found += sorted(like, key=_natural)
+        if not (matching := like(names, pattern)):
+            negated = role == "reward" and pattern.startswith("-")
+            advice = ". To negate a cost, give --reward-scale -1" if negated else ""
+            raise UserError(f"for the {role}: {unknown('column', pattern, names or [''])}{advice}")
+        found += sorted(matching, key=natural)
     return found
-
-
-def _like(names: Sequence[str], pattern: str) -> list[str]:
-    if pattern in names:
-        return [pattern]
-    return [name for name in names if fnmatchcase(name.lower(), pattern.strip().lower())]
-
-
-def _natural(name: str) -> str:
-    """So that x10 follows x9."""
-    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name.lower())

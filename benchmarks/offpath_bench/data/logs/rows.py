@@ -1,98 +1,98 @@
-"""What every reader gives, and the checks that each value passes on its way in."""
+"""A source's rows by role, on their way to being steps."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
-import psutil
 
-from offpath_bench.data.logs.reading import MAX_MAGNITUDE
-from offpath_bench.data.logs.roles import VECTORS
+from offpath_bench.data.logs.encoding import Label
+from offpath_bench.data.logs.ledger import Ledger
+from offpath_bench.data.logs.roles import FLAGS
+from offpath_bench.data.tables.table import Place
 from offpath_bench.support.errors import UserError
-from offpath_bench.tasks.spaces import Actions
 
-FLAGS = ("terminated", "truncated", "done")
-BLOCK_VALUES = 500_000
-# A float32, with room for the copies that reading and training make.
-BYTES_PER_VALUE = 4 * 3
-
-# From a row's index to what the user would call it.
-Place = Callable[[int], str]
-
-
-def from_zero(row: int) -> str:
-    return f"row {row} (counted from 0)"
+# The marks of an end that has no flag: an episode's last row, and the row before a gap within one.
+BREAKS = ("last", "gap")
 
 
 @dataclass
 class Rows:
-    """A source's steps in its own order. A next observation that is not stored is a row of NaN."""
-
-    # For each role that the source has: [steps, width] for the vectors, and [steps] for the others.
+    # For each role that the source has: [rows, width] for vectors and masks, and [rows] for the others.
+    # NaN is missing. Besides, "row" is the index in the source, and "part" numbers its files or groups.
     values: dict[str, np.ndarray]
     # A name for each of a role's columns.
     names: dict[str, list[str]]
-    place: Place = from_zero
-    actions: Actions | None = None
-    # The file says that the actions are discrete, but not how many there are.
-    discrete: bool = False
-    # The Gymnasium id that the file names.
-    task: str | None = None
-    ignored: list[str] = field(default_factory=list)
+    # For the observation and the action: the labels of each categorical column, whose values index them.
+    labels: dict[str, dict[int, list[Label]]]
+    source_place: Place
+    ledger: Ledger
+    # Columns of times that have no role, by their names.
+    clocks: dict[str, np.ndarray] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
+    def __len__(self) -> int:
+        return len(self.values["row"])
 
-def require_memory(values: int) -> None:
-    needed, free = values * BYTES_PER_VALUE, psutil.virtual_memory().available
-    if needed > free:
-        raise UserError(
-            f"its {values:,} values need about {needed / 1e9:,.1f} GB of memory, "
-            f"and {free / 1e9:,.1f} GB is free"
-        )
+    def place(self, row: int | np.integer) -> str:
+        return self.source_place(int(self.values["row"][row]))
 
+    def first(self, chosen: np.ndarray) -> str:
+        return self.place(chosen.argmax())
 
-def column_names(name: str, shape: Sequence[int]) -> list[str]:
-    """Of an array with one row a step."""
-    if len(shape) not in (1, 2) or 0 in shape[1:]:
-        raise UserError(
-            f"{name!r} has shape {tuple(shape)}; it must have one row a step, of one number or a vector. "
-            "Images and stacks of episodes are not supported"
-        )
-    return [name] if len(shape) == 1 or shape[1] == 1 else [f"{name}[{index}]" for index in range(shape[1])]
+    def marked(self, *roles: str) -> np.ndarray:
+        """Whether any of these flags is set."""
+        return np.any([np.zeros(len(self), bool), *(self.values[r] for r in roles if r in self.values)], 0)
 
+    @property
+    def flagged(self) -> np.ndarray:
+        return self.marked(*FLAGS)
 
-def checked(role: str, array: Any, names: Sequence[str], place: Place) -> np.ndarray:
-    """A role's numbers in their stored type. They are checked first, since float32 would hide some faults."""
-    if array.dtype.kind not in "biuf":
-        raise UserError(f"{names[0]!r} holds {array.dtype}, not numbers")
-    if role not in VECTORS and len(names) > 1:
-        raise UserError(f"the {role} must be one number a step, and it has {len(names)}: {names[0]!r}, ...")
-    kind = bool if role in FLAGS else np.float64 if role == "step" else np.float32
-    result = np.empty((len(array), len(names)), kind)
-    size = max(BLOCK_VALUES // len(names), 1)
-    for start in range(0, len(array), size):
-        block = np.asarray(array[start : start + size], np.float64).reshape(-1, len(names))
-        if role in FLAGS:
-            bad, rule = (block != 0) & (block != 1), "a flag must be 0, 1, true or false"
-        else:
-            bad, rule = (
-                ~(np.abs(block) <= MAX_MAGNITUDE),
-                f"values must be finite and within ±{MAX_MAGNITUDE:g}",
-            )
-        if role == "next_observation":
-            bad &= ~np.isnan(block).all(1, keepdims=True)
+    @property
+    def has_ids(self) -> bool:
+        return "episode" in self.names
+
+    def lacks(self, role: str) -> np.ndarray:
+        values = self.values[role]
+        return np.isnan(values) if values.ndim == 1 else np.isnan(values).all(1)
+
+    def take(self, order: np.ndarray) -> None:
+        for role in self.values:
+            self.values[role] = self.values[role][order]
+
+    def leave_out(self, chosen: np.ndarray, reason: str, advice: str | None = None) -> None:
+        """Count the rows in the ledger. A break among them moves to the row above."""
+        if chosen.all():
+            raise UserError(f"no step is left: it has only rows {reason}")
+        if not chosen.any():
+            return
+        self.ledger.leave_out(self.values["reward"][chosen], reason, advice)
+        kept = np.flatnonzero(~chosen)
+        breaks = {role: np.logical_or.reduceat(self.values[role], kept) for role in BREAKS if role in self.values}
+        self.take(kept)
+        self.values |= breaks
+
+    def refuse(self, bad: np.ndarray, role: str, rule: str) -> None:
+        """`bad` has the shape of the role's values."""
         if bad.any():
-            row, column = np.argwhere(bad)[0]
-            value = "empty or NaN" if np.isnan(block[row, column]) else f"{block[row, column]:g}"
-            raise UserError(f"{place(start + row)}, column {names[column]!r} is {value}; {rule}")
-        result[start : start + size] = block
-    return result if role in VECTORS else result[:, 0]
+            row, column = divmod(int(bad.argmax()), bad[0].size)
+            value = self.values[role][row].flat[column]
+            shown = "empty or NaN" if np.isnan(value) else f"{value:g}"
+            raise UserError(f"{self.place(row)}, column {self.names[role][column]!r} is {shown}; {rule}")
 
 
-def refuse_first(bad: np.ndarray, values: np.ndarray, rows: Rows, role: str, rule: str) -> None:
-    """`bad` and `values` are [steps, width], in the source's order."""
-    if bad.any():
-        row, column = np.unravel_index(bad.argmax(), bad.shape)
-        name = rows.names[role][column]
-        raise UserError(f"{rows.place(int(row))}, column {name!r} is {values[row, column]:g}; {rule}")
+def below(marks: np.ndarray, first: bool = False) -> np.ndarray:
+    """The rows just below the marked ones."""
+    return np.append(first, marks[:-1])
+
+
+def above(marks: np.ndarray, last: bool = False) -> np.ndarray:
+    return np.append(marks[1:], last)
+
+
+def changes(ids: np.ndarray) -> np.ndarray:
+    """The last row of each stretch of equal ids."""
+    return np.append(ids[1:] != ids[:-1], True)
+
+
+def stretches(ends: np.ndarray) -> np.ndarray:
+    """For each row, the number of the stretch that it lies in."""
+    return np.cumsum(below(ends))

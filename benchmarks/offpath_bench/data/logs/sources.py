@@ -1,29 +1,37 @@
 """From any source to checked logs."""
 
 import csv
+import lzma
+import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from os.path import commonpath
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 from zipfile import BadZipFile
 
 import pandas as pd
+from pyarrow import ArrowException
 
-from offpath_bench.data.logs import boundaries
-from offpath_bench.data.logs.actions import find_actions, fitted
-from offpath_bench.data.logs.dataset import Logs, Steps
-from offpath_bench.data.logs.formats import arrays, tables
-from offpath_bench.data.logs.formats.csv_files import read_csv
+from offpath_bench.data.logs.assembly import assemble
+from offpath_bench.data.logs.dataset import Logs
+from offpath_bench.data.logs.formats import arrays
 from offpath_bench.data.logs.formats.minari_files import read_minari
-from offpath_bench.data.logs.locations import locate
+from offpath_bench.data.logs.gathering import Gathering
+from offpath_bench.data.logs.locations import KINDS, Paths, files_of, kind_of, shown
 from offpath_bench.data.logs.reading import Reading
-from offpath_bench.data.logs.roles import listed, suspicious
-from offpath_bench.data.logs.rows import Rows
+from offpath_bench.data.logs.roles import listed
+from offpath_bench.data.logs.selection import Selection
+from offpath_bench.data.tables.arrow import read_json, read_parquet
+from offpath_bench.data.tables.csv_files import read_csv
+from offpath_bench.data.tables.frames import read_frame, read_mapping
+from offpath_bench.data.tables.table import NoRows, Table
 from offpath_bench.support.errors import UserError
 from offpath_bench.tasks.catalog import Task
-from offpath_bench.tasks.spaces import Spaces
 
-LogSource = str | Path | pd.DataFrame | Mapping[str, Any]
+LogSource = Paths | pd.DataFrame | Mapping[str, Any]
 
 # What the formats' libraries raise on a damaged file.
 DAMAGE = (
@@ -33,96 +41,85 @@ DAMAGE = (
     TypeError,
     AttributeError,
     EOFError,
+    ArrowException,
     BadZipFile,
     zlib.error,
+    lzma.LZMAError,
     csv.Error,
 )
 
 
-def read_logs(source: LogSource, reading: Reading, task: Task | None = None, discrete: bool = False) -> Logs:
-    """`discrete` lets undeclared whole numbers be taken as choices, for an algorithm that needs them."""
+def read_logs(
+    source: LogSource, reading: Reading, task: Task | None = None, discrete: bool = False, clones: bool = False
+) -> Logs:
+    """For an algorithm that needs `discrete` actions, whole numbers are choices. One that `clones` needs no reward."""
     if task and task.spaces is None:
         raise UserError(
             f"logs cannot have the task {task.name}: {task.unsupported or 'it is not from Gymnasium'}"
         )
-    if not isinstance(source, str | Path):
-        return _assemble(_read_from_memory(source, reading), reading, task, discrete)
-    path = locate(source)
-    try:
-        return _assemble(_read_file(path, reading), reading, task, discrete)
-    except UserError as error:
-        raise UserError(f"{source}: {error}") from None
-    except DAMAGE as error:
-        raise UserError(f"{source} cannot be read: {type(error).__name__}: {error}") from error
+    selection = Selection(reading, needs_reward=not clones)
+    gathering = Gathering(selection)
+    if isinstance(source, pd.DataFrame | Mapping):
+        table = read_frame(source, selection) if isinstance(source, pd.DataFrame) else read_mapping(source, selection)
+        gathering.add([table])
+        return assemble(gathering, False, task, discrete)
+    if not all(isinstance(each, str | Path) for each in (source if isinstance(source, list | tuple) else [source])):
+        raise TypeError(
+            f"a source is a path, a list of paths, a DataFrame or a mapping of arrays, not a {type(source).__name__}"
+        )
+    files, passed_over = files_of(source)
+    with _naming(shown(source)):
+        if passed_over:
+            gathering.warnings.append(f"these files are not read: {listed([each.name for each in passed_over])}")
+        if len(files) == 1:
+            gathering.add(_read_file(files[0], selection))
+        else:
+            _add_files(gathering, files)
+        return assemble(gathering, 1 < len(gathering.places) <= len(files), task, discrete)
 
 
-def _read_from_memory(source: Any, reading: Reading) -> Rows:
-    if isinstance(source, pd.DataFrame):
-        return tables.read_frame(source, reading)
-    if isinstance(source, Mapping):
-        return arrays.read_mapping(source, reading.columns)
-    raise TypeError(f"a source is a path, a DataFrame or a mapping of arrays, not a {type(source).__name__}")
+def _add_files(gathering: Gathering, files: Sequence[Path]) -> None:
+    selection, root = gathering.selection, commonpath(files)
+    by_file = any("file" in names for names in selection.reading.columns.values())
+    for path in files:
+        name = path.relative_to(root).as_posix()
+        # Partitioned Parquet keeps a column in its folders' names, as in patient=7/part-0.parquet.
+        partitions = {key: unquote(value) for key, value in re.findall(r"([^/=]+)=([^/]*)/", name)}
+        selection.constants = partitions | ({"file": name} if by_file else {})
+        with _naming(name):
+            try:
+                gathering.add(_read_file(path, selection), f"{name}, ")
+            except NoRows:
+                gathering.warnings.append(f"{name} has no rows")
 
 
-def _read_file(path: Path, reading: Reading) -> Rows:
+def _read_file(path: Path, selection: Selection) -> Iterable[Table]:
     if path.is_dir():
-        if reading.columns:
-            raise UserError("a Minari dataset has no columns to name")
-        return read_minari(path / "data")
+        return read_minari(path / "data", selection)
     if not path.stat().st_size:
-        raise UserError("it is empty")
-    match path.suffix.lower():
-        case ".csv" | ".tsv" | ".txt":
-            return read_csv(path, reading)
-        case ".parquet" | ".pq":
-            return tables.read_parquet(path, reading)
-        case ".npz":
-            return arrays.read_npz(path, reading.columns)
-        case ".h5" | ".hdf5":
-            return arrays.read_hdf5(path, reading.columns)
+        raise NoRows("it is empty")
+    match kind_of(path):
+        case "CSV":
+            return [read_csv(path, selection.score, selection, selection.reading.decimal)]
+        case "Parquet":
+            return [read_parquet(path, selection)]
+        case "JSON":
+            return [read_json(path, selection)]
+        case "NumPy":
+            return [arrays.read_npz(path, selection)]
+        case "HDF5":
+            return arrays.read_hdf5(path, selection)
     raise UserError(
-        "its name must end in .csv, .tsv, .txt, .parquet, .pq, .npz, .h5 or .hdf5. "
+        f"its name must end in {', '.join(KINDS)}; text may be compressed too. "
         "Save a workbook as CSV; pickles are never read"
     )
 
 
-def _assemble(rows: Rows, reading: Reading, task: Task | None, discrete: bool) -> Logs:
-    values = rows.values
-    if not len(values["reward"]):
-        raise UserError("it has no steps")
-    width = values["observation"].shape[1]
-    if (next_width := values.get("next_observation", values["observation"]).shape[1]) != width:
-        raise UserError(f"its observations have {width} columns, and its next observations {next_width}")
-    if task and task.spaces and task.spaces.observation_size != width:
-        raise UserError(
-            f"its observations have {width} columns, and {task.name}'s {task.spaces.observation_size}"
-        )
-    if task and rows.task not in (None, task.name, task.name.rpartition(":")[2]):
-        rows.warnings.append(f"the data comes from {rows.task}, and the task is {task.name}")
-    if near := suspicious(rows.ignored, reading.columns):
-        rows.warnings.append(
-            f"ignored {listed(near)}; to read such a column, name it with --column ROLE=NAMES"
-        )
-    space, origin = find_actions(rows, reading, task, discrete)
-    values["action"] = fitted(rows, space, reading.clip_actions)
-    boundaries.put_in_order(rows)
-    ends, terminated = boundaries.find_ends(rows, reading.time_limit, task.time_limit if task else None)
-    steps = Steps(
-        values["observation"],
-        values["action"],
-        values["reward"],
-        terminated,
-        ends,
-        values.get("next_observation"),
-    )
-    if steps.dropped.all():
-        raise UserError("no step is left: every episode is one row, cut off, with no next observation")
-    return Logs(
-        steps=steps,
-        spaces=Spaces(width, space),
-        actions_from=origin,
-        observation_names=rows.names["observation"],
-        action_names=rows.names["action"],
-        ignored=rows.ignored,
-        warnings=rows.warnings,
-    )
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{name}: {error}") from None
+    except DAMAGE as error:
+        raise UserError(f"{name} cannot be read: {type(error).__name__}: {error}") from error

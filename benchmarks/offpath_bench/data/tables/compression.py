@@ -8,13 +8,6 @@ import pyarrow as pa
 
 from offpath_bench.support.errors import UserError
 
-COMPRESSED = (".gz", ".bz2", ".zst", ".xz", ".zip")
-
-
-def content_suffix(path: Path) -> str:
-    """`.csv` for log.CSV and for log.csv.gz."""
-    return (path.with_suffix("") if path.suffix.lower() in COMPRESSED else path).suffix.lower()
-
 
 def open_bytes(path: Path) -> pa.NativeFile:
     match path.suffix.lower():

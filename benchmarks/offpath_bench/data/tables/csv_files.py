@@ -12,7 +12,7 @@ import pyarrow.csv
 from offpath_bench.data.tables.compression import open_bytes
 from offpath_bench.data.tables.headers import Header, Score, find_header, records, stray_quote, swallows_rows
 from offpath_bench.data.tables.notation import AMBIGUOUS, OTHER_MARK, Notation, shown_decimal
-from offpath_bench.data.tables.table import Choose, Table
+from offpath_bench.data.tables.table import Choose, NoRows, Table
 from offpath_bench.support.errors import UserError
 
 # Also the longest row.
@@ -76,7 +76,7 @@ class _Body:
     def order(self) -> tuple[np.ndarray | slice, np.ndarray]:
         """Where the rows that are not empty lie in the blocks, and their numbers."""
         if not any(each.any() for each in self.filled):
-            raise UserError("it has a header, and no rows")
+            raise NoRows("it has a header, and no rows")
         filled = np.concatenate(self.filled)
         numbers = np.append(self._even_numbers(len(filled) - len(self.uneven)), [*self.uneven]).astype(int)
         if filled.all() and not self.uneven:

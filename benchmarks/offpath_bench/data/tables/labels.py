@@ -11,10 +11,8 @@ from offpath_bench.data.tables.notation import MISSING_WORDS, WORDS
 from offpath_bench.data.tables.table import is_ragged
 from offpath_bench.data.tables.vectors import holds_vectors
 
-Label = str | int | float
 
-
-def factorized(cells: np.ndarray, decimal: str = ".") -> tuple[np.ndarray, list[Label]]:
+def factorized(cells: np.ndarray, decimal: str = ".") -> tuple[np.ndarray, list[str | int | float]]:
     """Each cell's index among the labels, or -1 if it is missing. 7, 7.0 and "7" are one label."""
     codes, distinct = pd.factorize(cells)
     # As text, a float32 has the digits that the user gave it.
@@ -38,7 +36,7 @@ def holds_words(cells: np.ndarray) -> bool:
     return bool(written - WORDS.keys() - {"none"}) and not any(re.match(r"\W*\d", each) for each in written)
 
 
-def _label(cell: Any, decimal: str) -> Label | None:
+def _label(cell: Any, decimal: str) -> str | int | float | None:
     if isinstance(cell, int | np.integer | np.bool_):
         return int(cell)
     text = unicodedata.normalize("NFC", str(cell)).strip()

@@ -23,6 +23,10 @@ Place = Callable[[int], str]
 Choose = Callable[[Sequence[str], Sequence[str]], Mapping[str, Literal["numbers", "text", "any"]]]
 
 
+class NoRows(UserError):
+    """No fault in one file among several."""
+
+
 def from_zero(row: int) -> str:
     return f"row {row} (counted from 0)"
 

@@ -1,97 +1,83 @@
-"""Named arrays with one row a step: a mapping, a NumPy archive, or HDF5 in the style of D4RL."""
+"""Named arrays: a NumPy archive, or HDF5 that is flat, as in D4RL, or has a group for each episode."""
 
 import math
 import zipfile
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
 
-from offpath_bench.data.logs.episode_ids import EpisodeIds
 from offpath_bench.data.logs.formats import d3rlpy_files
-from offpath_bench.data.logs.roles import Given, find_roles, ignored
-from offpath_bench.data.logs.rows import Rows, checked, column_names, from_zero, require_memory
+from offpath_bench.data.logs.roles import natural
+from offpath_bench.data.logs.selection import Selection
+from offpath_bench.data.tables.frames import as_cells
+from offpath_bench.data.tables.table import Place, Table, from_zero, require_memory
 from offpath_bench.support.errors import UserError
 
-Shape = tuple[int, ...]
 
-
-def read_mapping(arrays: Mapping[Any, Any], given: Given) -> Rows:
-    by_name = {str(name): array for name, array in arrays.items()}
-    names = [name for each in find_roles(list(by_name), given).values() for name in each]
-    used = {name: as_array(name, by_name[name], from_zero) for name in names}
-    return _read(list(by_name), lambda name: used[name].shape, used.__getitem__, given)
-
-
-def read_npz(path: Path, given: Given) -> Rows:
+def read_npz(path: Path, selection: Selection) -> Table:
     with zipfile.ZipFile(path) as archive, np.load(path, allow_pickle=False) as arrays:
-
-        def shape(name: str) -> Shape:
+        needed = {name for own in selection.among(arrays.files).roles.values() for name in own}
+        sizes = {}
+        for name in selection(arrays.files, ()).keys() & arrays.files:
             with archive.open(f"{name}.npy") as member:
                 npy = np.lib.format
                 first = npy.read_magic(member) == (1, 0)
                 shape, _, kind = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(member)
-            if kind.hasobject:
+            if not kind.hasobject:
+                sizes[name] = math.prod(shape)
+            elif name in needed:
                 raise UserError(
                     f"{name!r} holds pickled objects, as a ragged array does, and nothing is unpickled. "
                     "Save it as numbers, with one row a step"
                 )
-            return shape
+        require_memory(sum(sizes.values()))
+        return Table(arrays.files, {name: as_cells(arrays[name]) for name in sizes})
 
-        return _read(arrays.files, shape, arrays.__getitem__, given)
 
-
-def read_hdf5(path: Path, given: Given) -> Rows:
+def read_hdf5(path: Path, selection: Selection) -> Iterator[Table]:
     with h5py.File(path, "r") as file:
-        if "num_episodes" in file and "columns" in file:
-            if given:
-                raise UserError("a file of d3rlpy 2 has no columns to name")
-            return d3rlpy_files.read_current(file)
-        names: list[str] = []
-        file.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
-        old_d3rlpy = "discrete_action" in names
-        if old_d3rlpy and "episode_terminals" in names:
-            given = {"done": ["episode_terminals"], **given}
-        rows = _read(names, lambda name: file[name].shape, file.__getitem__, given)
-        return d3rlpy_files.as_old(rows, file) if old_d3rlpy else rows
+        if "columns" in file and ("num_episodes" in file or "total_size" in file):
+            yield from d3rlpy_files.read_second(file, selection)
+            return
+        sizes: dict[str, int] = {}
+        file.visititems(lambda name, item: sizes.update({name: item.size or 0}) if isinstance(item, h5py.Dataset) else None)
+        if "discrete_action" in sizes:
+            names = d3rlpy_files.describe_first(file, list(sizes), selection)
+            require_memory(sum(sizes.values()))
+            yield d3rlpy_files.mend_first(_table(file, "", names, selection, from_zero), selection)
+            return
+        groups = _episode_groups(list(sizes), selection) or {"": list(sizes)}
+        require_memory(
+            sum(sizes[group + name] for group, names in groups.items() for name in selection(names, ()).keys() & names)
+        )
+        for group, names in groups.items():
+            yield _table(file, group, names, selection, _within(group) if group else from_zero)
 
 
-def as_array(name: str, cells: Any, place: Callable[[int], str]) -> np.ndarray:
-    """An array, a tensor or a sequence of rows."""
-    if hasattr(cells, "detach"):
-        return cells.detach().cpu().numpy()
-    if np.ma.is_masked(cells):
-        return cells.astype(np.float64).filled(np.nan)
-    try:
-        array = np.asarray(cells)
-        return np.array(array.tolist()) if array.dtype == object else array
-    except ValueError:
-        shapes = [np.shape(np.array(cell, object)) for cell in cells]
-        ((usual, _),) = Counter(shapes).most_common(1)
-        row = next((row for row, shape in enumerate(shapes) if shape != usual), 0)
-        raise UserError(
-            f"{name!r} is ragged: {place(row)} has shape {shapes[row]}, and most have {usual}"
-        ) from None
+def _episode_groups(names: list[str], selection: Selection) -> dict[str, list[str]]:
+    """The shallowest groups that hold actions, with their arrays' names, unless the file's top does."""
+    for depth in range(max((name.count("/") for name in names), default=0) + 1):
+        groups = defaultdict(list)
+        for name in names:
+            if len(parts := name.split("/", depth)) > depth:
+                groups[name.removesuffix(parts[-1])].append(parts[-1])
+        found = {group: groups[group] for group in sorted(groups, key=natural) if selection.has_actions(groups[group])}
+        if found:
+            parents = {group.rstrip("/").rpartition("/")[0] for group in found}
+            for group in groups.keys() - found.keys():
+                if group.rstrip("/").rpartition("/")[0] in parents and selection.score(groups[group]):
+                    raise UserError(f"the group {group.rstrip('/')!r} has no actions, and others beside it do")
+            return found
+    return {}
 
 
-def _read(names: list[str], shape: Callable[[str], Shape], load: Callable[[str], Any], given: Given) -> Rows:
-    roles = find_roles(names, given)
-    shapes = {name: shape(name) for each in roles.values() for name in each}
-    require_memory(sum(math.prod(each) for each in shapes.values()))
-    columns = {name: column_names(name, each) for name, each in shapes.items()}
-    (reward,) = roles["reward"]
-    for name, (length, *_) in shapes.items():
-        if length != shapes[reward][0]:
-            raise UserError(f"{name!r} has {length:,} rows, and {reward!r} has {shapes[reward][0]:,}")
-    values = {}
-    for role, own in roles.items():
-        if role == "episode":
-            values[role] = EpisodeIds().numbers({name: load(name) for name in own}, from_zero)
-            continue
-        parts = [checked(role, load(name), columns[name], from_zero) for name in own]
-        values[role] = parts[0] if len(parts) == 1 else np.hstack(parts)
-    named = {role: [column for name in own for column in columns[name]] for role, own in roles.items()}
-    return Rows(values, named, ignored=ignored(names, roles))
+def _within(group: str) -> Place:
+    return lambda row: f"{group.rstrip('/')}, step {row}"
+
+
+def _table(file: h5py.File, group: str, names: list[str], selection: Selection, place: Place) -> Table:
+    columns = {name: as_cells(file[group + name][()]) for name in selection(names, ()).keys() & names}
+    return Table(names, columns, place)

@@ -1,54 +1,61 @@
-"""What is particular to d3rlpy's two HDF5 layouts. Neither has next observations or action bounds."""
+"""What is particular to d3rlpy's HDF5 layouts. None has next observations or action bounds."""
 
+from collections.abc import Iterator
 from itertools import count, takewhile
 from typing import Any
 
 import h5py
 import numpy as np
 
-from offpath_bench.data.logs.formats.episode_list import EpisodeList
-from offpath_bench.data.logs.rows import Rows, require_memory
+from offpath_bench.data.logs.selection import Selection
+from offpath_bench.data.tables.table import Table, require_memory
 from offpath_bench.support.errors import UserError
 
 
-def as_old(rows: Rows, file: h5py.File) -> Rows:
-    """Version 1. It sets `terminals` on a failure's last two rows, and only the episode's last counts."""
-    if "done" in rows.values and "terminated" in rows.values:
-        rows.values["terminated"] &= rows.values["done"]
-    if "version" not in file:
-        rows.warnings.append(
-            "the file has no version. Before 1.0, d3rlpy kept each reward one row late; none is moved here"
+def describe_first(file: h5py.File, names: list[str], selection: Selection) -> list[str]:
+    """Version 1. Returns the names of its columns."""
+    facts = selection.facts
+    if "episode_terminals" in names:
+        facts.columns = {"done": ["episode_terminals"]}
+    if "version" not in file and selection.reading.layout is None:
+        facts.warnings.append(
+            "the file has no version, so it is from before d3rlpy 1.1, which kept each reward one row late. "
+            "None is moved; to move them, give --layout late-reward"
         )
-    rows.discrete = bool(file["discrete_action"][()])
-    rows.ignored = [name for name in rows.ignored if name not in ("discrete_action", "version")]
-    return rows
+    facts.discrete = bool(file["discrete_action"][()])
+    return [name for name in names if name not in ("discrete_action", "version")]
 
 
-def read_current(file: h5py.File) -> Rows:
-    """Version 2, with arrays for each episode. The parts of a tuple observation are joined."""
-    stored: list[h5py.Dataset] = [item for item in file.values() if isinstance(item, h5py.Dataset)]
-    require_memory(sum(item.size for item in stored))
-    episodes = EpisodeList()
-    for number in range(int(file["num_episodes"][()])):
-        rewards = _entry(file, f"rewards_{number}")
-        ending = np.arange(len(rewards)) == len(rewards) - 1
-        episodes.add(
-            number,
-            observation=_observations(file, f"observations_{number}"),
-            action=_entry(file, f"actions_{number}"),
-            reward=rewards,
-            terminated=ending & bool(_entry(file, f"terminated_{number}")),
-            done=ending,
-        )
-    return episodes.rows()
+def mend_first(table: Table, selection: Selection) -> Table:
+    """It sets `terminals` on a failure's last two rows, and only the episode's last counts."""
+    roles = selection.among(table.names).roles
+    for terminated, done in zip(roles.get("terminated", ()), roles.get("done", ()), strict=False):
+        table.columns[terminated] = table.columns[terminated].ravel() * table.columns[done].ravel()
+    return table
 
 
-def _observations(file: h5py.File, name: str) -> np.ndarray:
-    parts = list(takewhile(file.__contains__, (f"{name}_{index}" for index in count())))
-    return np.column_stack([file[part][()] for part in parts]) if parts else _entry(file, name)
+def read_second(file: h5py.File, selection: Selection) -> Iterator[Table]:
+    """Format 2.1 has arrays for each episode, and 2.0 stacks them. A tuple observation's parts are joined."""
+    if any(selection.reading.columns.values()):
+        raise UserError("a file of d3rlpy 2 has no columns to name")
+    require_memory(sum(item.size for item in file.values() if isinstance(item, h5py.Dataset)))
+    stacked = "num_episodes" not in file
+    for number in range(int(file["total_size" if stacked else "num_episodes"][()])):
+        suffix, index = ("", number) if stacked else (f"_{number}", ())
+        parts = list(takewhile(file.__contains__, (f"observations{suffix}_{each}" for each in count())))
+        observed = [_entry(file, name, index) for name in parts or [f"observations{suffix}"]]
+        columns = {
+            "observation": np.column_stack(observed) if parts else observed[0],
+            "action": _entry(file, f"actions{suffix}", index),
+            "reward": _entry(file, f"rewards{suffix}", index),
+            "terminated": np.array(bool(_entry(file, f"terminated{suffix}", index))),
+            "done": np.array(True),
+            "episode": np.array(number),
+        }
+        yield Table(list(columns), columns, f"episode {number}, step {{}}".format)
 
 
-def _entry(file: h5py.File, name: str) -> Any:
+def _entry(file: h5py.File, name: str, index: Any) -> Any:
     if name not in file:
         raise UserError(f"it has d3rlpy's layout, but no {name!r}")
-    return file[name][()]
+    return file[name][index]

@@ -1,75 +1,140 @@
-"""Reading a Minari dataset, with Minari's own reader."""
+"""Reading a Minari dataset."""
 
+import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import minari
 import numpy as np
+import pyarrow.dataset
 from gymnasium import spaces
 from minari.dataset.minari_storage import MinariStorage
+from minari.serialization import deserialize_space
 
-from offpath_bench.data.logs.formats.episode_list import EpisodeList
+from offpath_bench.data.logs.cells import require_no_image
+from offpath_bench.data.logs.encoding import Encoding
+from offpath_bench.data.logs.provenance import Provenance
 from offpath_bench.data.logs.roles import listed
-from offpath_bench.data.logs.rows import Rows, require_memory
+from offpath_bench.data.logs.selection import Facts, Selection
+from offpath_bench.data.tables.arrow import read_arrow
+from offpath_bench.data.tables.frames import read_mapping
+from offpath_bench.data.tables.table import Table, require_memory
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.files import require_format
 from offpath_bench.tasks.spaces import Actions
 
 # Of the "offpath" entry in a dataset's metadata: with a "recipe" if it was made, and with names if imported.
 FORMAT_VERSION = 1
+# The roles that an episode's infos may hold.
+IN_INFOS = ("action_mask", "next_action_mask", "propensity", "group")
+
+Leaf = tuple[str, spaces.Space[Any]]
 
 
-def read_minari(data_folder: Path) -> Rows:
+def read_minari(data_folder: Path, selection: Selection) -> Iterator[Table]:
+    """A table for each episode."""
+    if fixed := [role for role, names in selection.reading.columns.items() if names and role not in IN_INFOS]:
+        raise UserError(f"a Minari dataset has no columns to name for the {fixed[0]}")
     metadata = MinariStorage.read_raw_metadata(data_folder)
-    imported = metadata.get("offpath", {})
-    if imported:
-        require_format(data_folder, imported.get("format_version"), FORMAT_VERSION)
     # Minari would get missing spaces by running whatever code the dataset names as its env.
     if not {"observation_space", "action_space"} <= metadata.keys():
         raise UserError("its metadata.json has no observation_space or no action_space")
     dataset = minari.MinariDataset(data_folder)
+    seen, acted = (list(_leaves(f"{key}s", json.loads(metadata[f"{key}_space"]))) for key in ("observation", "action"))
+    _describe(selection.facts, data_folder, metadata, dataset)
+    require_memory(dataset.total_steps * (2 * spaces.flatdim(dataset.observation_space) + len(acted)))
+    infos = any(names for role, names in selection.given.items() if role in IN_INFOS)
+    unfinished, steps = [], 0
+    for number, stored in enumerate(_episodes(dataset, data_folder, infos)):
+        length = len(stored["rewards"])
+        observations = np.hstack([_flat(stored[name], space) for name, space in seen])
+        if len(observations) == length:
+            unfinished.append(str(number))
+            observations = np.vstack([observations, np.full((1, observations.shape[1]), np.nan)])
+        actions = [stored[name] for name, _ in acted]
+        columns = {
+            "observation": observations[:-1],
+            "next_observation": observations[1:],
+            "action": np.column_stack(actions) if len(actions) > 1 else actions[0],
+            "reward": stored["rewards"],
+            "terminated": stored["terminations"],
+            "truncated": stored["truncations"],
+            "episode": np.array(number),
+        } | {name: cells for name, cells in stored.items() if name.startswith("infos.")}
+        names, steps = list(columns), steps + length
+        chosen = selection(names, ())
+        yield Table(names, {name: columns[name] for name in chosen}, f"episode {number}, step {{}}".format)
+    if unfinished:
+        selection.facts.warnings.append(f"these episodes lack their final observation: {listed(unfinished)}")
+    if steps != dataset.total_steps:
+        selection.facts.warnings.append(
+            f"its episodes have {steps:,} steps, and its metadata's total_steps says {dataset.total_steps:,}; "
+            "the dataset may be incomplete"
+        )
+
+
+def _describe(facts: Facts, data_folder: Path, metadata: dict[str, Any], dataset: minari.MinariDataset) -> None:
     seen, acted = dataset.observation_space, dataset.action_space
     if not seen.is_np_flattenable:
         raise UserError(f"its observations are {seen}, which make no vector")
-    if not (isinstance(acted, spaces.Box) or Actions.of(acted)):
-        raise UserError(f"its actions are {acted}, neither a vector nor one choice counted from 0")
-    require_memory(dataset.total_steps * (2 * spaces.flatdim(seen) + spaces.flatdim(acted)))
-    episodes, unfinished = EpisodeList(), []
-    for episode in dataset.iterate_episodes():
-        observations = _flat(episode.observations, seen)
-        if len(observations) == len(episode.rewards):
-            unfinished.append(str(episode.id))
-            observations = np.vstack([observations, np.full((1, observations.shape[1]), np.nan)])
-        episodes.add(
-            episode.id,
-            observation=observations[:-1],
-            next_observation=observations[1:],
-            action=episode.actions,
-            reward=episode.rewards,
-            terminated=episode.terminations,
-            truncated=episode.truncations,
-        )
-    rows = episodes.rows()
-    rows.actions, rows.task = (
-        Actions.of(acted),
-        dataset.env_spec.id if dataset.env_spec else imported.get("task"),
-    )
-    rows.names |= {
-        role: imported.get(f"{role}_names", rows.names[role]) for role in ("observation", "action")
-    }
-    if unfinished:
-        rows.warnings.append(f"these episodes lack their final observation: {listed(unfinished)}")
-    return rows
+    parts = [space for _, space in _leaves("", json.loads(metadata["action_space"]))]
+    facts.discrete = all(isinstance(each, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary) for each in parts)
+    if not (facts.discrete or isinstance(acted, spaces.Box)):
+        raise UserError(f"its actions are {acted}, neither a vector nor discrete")
+    facts.actions = Actions.of(acted)
+    facts.provenance = Provenance(*(json.loads(metadata.get(key) or "{}") for key in ("env_spec", "eval_env_spec")))
+    if own := metadata.get("offpath"):
+        require_format(data_folder, own.get("format_version"), FORMAT_VERSION)
+    if own and "observation_names" in own:
+        facts.encoding = Encoding.from_json(own.get("encoding"))
+        facts.names = {role: own[f"{role}_names"] for role in ("observation", "action", "action_mask") if own.get(f"{role}_names")}
+        facts.columns = own.get("columns", {})
+        facts.provenance = Provenance.from_json(own.get("provenance") or (own["task"] and {"collected": {"id": own["task"]}}))
 
 
-def _flat(values: Any, space: spaces.Space[Any]) -> np.ndarray:
+def _leaves(name: str, stored: dict[str, Any]) -> Iterator[Leaf]:
+    """In the order of the metadata, which is the task's. Minari's own `Dict` has its keys sorted."""
+    if stored["type"] in ("Dict", "Tuple"):
+        parts = stored["subspaces"]
+        for key, part in parts.items() if isinstance(parts, dict) else enumerate(parts):
+            yield from _leaves(f"{name}.{key}", part)
+    else:
+        yield name, deserialize_space(stored)
+
+
+def _episodes(dataset: minari.MinariDataset, data_folder: Path, infos: bool) -> Iterator[dict[str, np.ndarray]]:
+    """Each one's arrays, with nested names joined by points."""
+
+    def wanted(names: Any, _: Any) -> dict[str, Any]:
+        return {name: "numbers" for name in names if infos or not name.startswith("infos")}
+
+    if (kind := dataset.storage.FORMAT) == "hdf5":
+        for episode in dataset.iterate_episodes():
+            yield read_mapping(_with_keys(vars(episode) | {"infos": episode.infos or {}}), wanted).columns
+        return
+    # Minari's own reader takes each 32,768 rows of these for an episode.
+    for number in range(dataset.total_episodes):
+        files = pyarrow.dataset.dataset(data_folder / str(number), format=kind, ignore_prefixes=["_", ".", "metadata"])
+        columns = read_arrow(files.to_table(), wanted).columns
+        # All columns have the observations' length, and the others are padded to it.
+        length = next(iter(dataset.storage.get_episode_metadata([number])))["total_steps"]
+        yield {
+            name: cells if name.startswith(("observations", "infos")) else cells[:length]
+            for name, cells in columns.items()
+        }
+
+
+def _with_keys(values: Any) -> Any:
+    if isinstance(values, tuple | dict):
+        items = values.items() if isinstance(values, dict) else enumerate(values)
+        return {key: _with_keys(part) for key, part in items}
+    return values
+
+
+def _flat(values: np.ndarray, space: spaces.Space[Any]) -> np.ndarray:
     """Gymnasium's `flatten`, for a whole episode at once."""
-    if isinstance(space, spaces.Dict):
-        return np.hstack([_flat(values[key], part) for key, part in space.items()])
-    if isinstance(space, spaces.Tuple):
-        return np.hstack([_flat(*pair) for pair in zip(values, space.spaces, strict=True)])
     if not isinstance(space, spaces.Box):
         return np.array([spaces.flatten(space, each) for each in values])
-    if len(space.shape) > 1:
-        raise UserError(f"its observations have shape {space.shape}; images are not supported")
-    return np.reshape(values, (len(values), -1))
+    require_no_image("observation", (len(values), *space.shape))
+    return values.reshape(len(values), -1)

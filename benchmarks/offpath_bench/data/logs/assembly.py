@@ -1,0 +1,122 @@
+"""The one path from any source's rows to episodes."""
+
+import numpy as np
+import pandas as pd
+
+from offpath_bench.data.logs import layouts, observations
+from offpath_bench.data.logs.actions import find_actions
+from offpath_bench.data.logs.boundaries import find_ends
+from offpath_bench.data.logs.breaks import mark_breaks
+from offpath_bench.data.logs.dataset import Logs, Steps
+from offpath_bench.data.logs.encoding import Encoding, Input
+from offpath_bench.data.logs.gathering import Gathering
+from offpath_bench.data.logs.ledger import Tally
+from offpath_bench.data.logs.masks import find_masks, find_propensities
+from offpath_bench.data.logs.ordering import put_in_order
+from offpath_bench.data.logs.padding import leave_out_padding
+from offpath_bench.data.logs.reading import Reading
+from offpath_bench.data.logs.roles import listed, suspicious
+from offpath_bench.data.logs.rows import Rows
+from offpath_bench.support.errors import UserError
+from offpath_bench.tasks.catalog import Task
+from offpath_bench.tasks.spaces import Spaces
+
+CUT_OFF = "that are cut off and have no next observation"
+
+
+def assemble(gathering: Gathering, parts_are_files: bool, task: Task | None, discrete: bool) -> Logs:
+    selection, rows = gathering.selection, gathering.rows()
+    reading, facts = selection.reading, selection.facts
+    if facts.encoding is not None:
+        # An import's rows are steps already.
+        reading = reading.model_copy(update={"layout": reading.layout or "steps"})
+    rows.warnings += facts.warnings + (facts.provenance.mismatches(task) if task else [])
+    if near := suspicious(list(gathering.ignored), selection.given):
+        rows.warnings.append(f"ignored {listed(near)}; to read such a column, name it with --column ROLE=NAMES")
+    _leave_only_steps(rows, reading, parts_are_files)
+    ends, terminated = find_ends(rows, reading, task.time_limit if task else None)
+    following = observations.next_observations(rows, ends, reading.missing == "indicate")
+    lacking = ends & (True if following is None else np.isnan(following).all(1))
+    actions = find_actions(rows, reading, facts, task, discrete)
+    masks = find_masks(rows, actions, ends, ~lacking & ~terminated)
+    inputs, own, following = _encode(rows, following, lacking, task if facts.encoding is None else None, facts.encoding)
+    if task and task.spaces and (task.spaces.observation_size != own.shape[1]):
+        raise UserError(
+            f"its observations have {own.shape[1]} columns, and {task.name}'s {task.spaces.observation_size}"
+        )
+    groups = rows.values.get("group")
+    steps = Steps(
+        own,
+        actions.values,
+        rows.values["reward"],
+        terminated,
+        ends,
+        following,
+        *masks,
+        find_propensities(rows, actions),
+        None if groups is None else pd.factorize(groups)[0],
+    )
+    _close_ledger(rows, steps, reading)
+    names = rows.names | facts.names
+    return Logs(
+        steps=steps,
+        spaces=Spaces(own.shape[1], actions.space),
+        actions_from=actions.origin,
+        observation_names=names["observation"],
+        action_names=names["action"],
+        mask_names=names.get("action_mask", []),
+        encoding=facts.encoding or Encoding(inputs, actions.choices),
+        has_reward="reward" in rows.names,
+        ledger=rows.ledger,
+        provenance=facts.provenance,
+        ignored=list(gathering.ignored),
+        warnings=rows.warnings,
+    )
+
+
+def _leave_only_steps(rows: Rows, reading: Reading, parts_are_files: bool) -> None:
+    if reading.max_gap and "time" not in rows.values:
+        raise UserError("--max-gap needs a time; name it with --column time=NAME")
+    if reading.layout != "steps":
+        leave_out_padding(rows)
+    put_in_order(rows, parts_are_files)
+    mark_breaks(rows, parts_are_files, reading.max_gap)
+    if reading.missing == "error":
+        observations.refuse_missing(rows)
+    layouts.pair_rows(rows, reading.layout)
+    layouts.leave_out_incomplete(rows, allowed=reading.missing == "indicate")
+
+
+def _encode(
+    rows: Rows, following: np.ndarray | None, lacking: np.ndarray, task: Task | None, stored: Encoding | None
+) -> tuple[tuple[Input, ...], np.ndarray, np.ndarray | None]:
+    own, labels, present = rows.values["observation"], rows.labels["observation"], np.flatnonzero(~lacking)
+    if stored and (labels or rows.labels["action"]):
+        raise UserError("its columns were encoded when it was imported, so --categorical cannot apply")
+    known = following if following is None or not lacking.any() else following[present]
+    if stored or not (inputs := observations.find_inputs(rows, known, task)):
+        return (), own, following
+
+    def where(row: int, column: int) -> str:
+        return f"{rows.place(row)}, column {rows.names['observation'][column]!r}"
+
+    own = observations.encoded(own, labels, inputs, where)
+    if known is None:
+        return inputs, own, None
+    following = np.full_like(own, np.nan)
+    following[present] = observations.encoded(
+        known, labels, inputs, lambda row, column: f"the next observation of {where(present[row], column)}"
+    )
+    return inputs, own, following
+
+
+def _close_ledger(rows: Rows, steps: Steps, reading: Reading) -> None:
+    dropped, ledger = steps.dropped, rows.ledger
+    if rows.flagged[dropped].any() and rows.flagged[dropped].all():
+        remedy = "If they are true ends, name their flag with --column terminated=NAME; if they are cuts, give"
+    else:
+        remedy = "If the episodes really end there, give --ends terminal; if they are cut off,"
+    accepted = reading.ends == "cut" and not dropped.all()
+    ledger.leave_out(steps.rewards[dropped], CUT_OFF, None if accepted else f"{remedy} --ends cut")
+    ledger.transitions = Tally.of(steps.rewards[~dropped])
+    ledger.check_losses(rows.warnings)

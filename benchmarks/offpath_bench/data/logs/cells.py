@@ -1,0 +1,62 @@
+"""A column's cells as what its role asks for."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from offpath_bench.data.logs.roles import FLAGS, IDS, MASKS, VECTORS
+from offpath_bench.data.tables.labels import holds_words
+from offpath_bench.data.tables.notation import is_number
+from offpath_bench.data.tables.table import Place, Table, is_ragged
+from offpath_bench.data.tables.times import seconds
+from offpath_bench.data.tables.vectors import holds_vectors
+from offpath_bench.support.errors import UserError
+
+# A larger matrix is an image, of which a flat vector would make poor use.
+MAX_MATRIX_SIZE = 1024
+
+
+def read_cells(table: Table, name: str, role: str, categorical: bool) -> np.ndarray:
+    """Numbers, or objects where the cells are labels or dates."""
+    cells = table.columns[name]
+    require_no_image(name, cells.shape)
+    if cells.dtype.kind in "biuf":
+        return cells
+    if not is_ragged(cells) and not (cells.dtype == object and holds_vectors(cells.ravel())):
+        if role in IDS or (role in VECTORS and (categorical or holds_words(cells))):
+            return cells if cells.dtype == object or role in IDS else cells.astype(str).astype(object)
+        if role in ("time", "step") and (cells.dtype != object or not _starts_with_a_number(cells)):
+            return cells
+    advice = f". If the column holds categories, give --categorical {name}" if role in VECTORS else ""
+    return table.numbers(name, role in (*FLAGS, *MASKS), advice)
+
+
+def require_no_image(name: str, shape: tuple[int, ...]) -> None:
+    size = math.prod(shape[1:])
+    if not size or size > max(MAX_MATRIX_SIZE, *shape[1:], 1):
+        raise UserError(
+            f"{name!r} has shape {shape}; a step holds a number, a vector or a matrix of up to "
+            f"{MAX_MATRIX_SIZE:,} numbers. Images are not supported; choose other columns with --column"
+        )
+
+
+def column_names(name: str, width: int) -> list[str]:
+    return [name] if width == 1 else [f"{name}[{index}]" for index in range(width)]
+
+
+def read_times(columns: dict[str, np.ndarray], place: Place) -> np.ndarray:
+    """Numbers as they are, and dates in seconds. A date and a time of day in two columns are added up."""
+    if len(columns) > 1 and any(cells.dtype.kind in "biuf" for cells in columns.values()):
+        raise UserError("the time is one column, or else a date and a time of day")
+    return np.sum([_times(name, cells, place) for name, cells in columns.items()], 0)
+
+
+def _times(name: str, cells: np.ndarray, place: Place) -> np.ndarray:
+    if cells.dtype.kind in "biuf":
+        return cells.astype(np.float64)
+    return seconds(cells, lambda row: f"{place(row)}, column {name!r}")
+
+
+def _starts_with_a_number(cells: np.ndarray) -> bool:
+    return any(is_number(str(cell).replace(" ", "")) for cell in cells[~pd.isna(cells)][:1])
