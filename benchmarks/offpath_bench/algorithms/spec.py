@@ -42,6 +42,8 @@ class Algorithm:
     replay: Replay = "plain"
     # Whether it replays whole episodes online, which demonstrations can join.
     takes_demonstrations: bool = False
+    # Whether it only imitates the data, and so needs no reward.
+    clones: bool = False
     # The options that may differ within a population. None if its update can be neither traced nor batched.
     varying: tuple[str, ...] | None = None
     # Its colour and marker in figures. The colours are Paul Tol's and Okabe and Ito's, for the colour-blind.

@@ -10,6 +10,7 @@ ALGORITHM = Algorithm(
     revision=1,
     update_cost=0.15,
     online=False,
+    clones=True,
     varying=("learning_rate",),
     look=("#88CCEE", "s"),
 )

@@ -16,6 +16,7 @@ ALGORITHM = Algorithm(
     revision=1,
     update_cost=0.25,
     online=False,
+    clones=True,
     varying=("learning_rate", "latent_clip"),
     look=("#44AA99", "D"),
 )
