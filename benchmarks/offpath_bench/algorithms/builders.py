@@ -71,7 +71,9 @@ def first_critic(loss: LossModule) -> Callable[[TensorDictBase], Tensor]:
 def pcl_paper_network(context: Context[Any]) -> dict[str, Any]:
     """The arguments of the default networks, which PCL and its baselines share."""
     hidden = None if context.network == "table" else context.options.hidden
-    return {"hidden": hidden, "recurrent": context.network == "lstm"}
+    recurrent = context.network == "lstm"
+    scale = getattr(context.options, "embedding_scale", None) if recurrent else None
+    return {"hidden": hidden, "recurrent": recurrent, "embedding_scale": scale}
 
 
 def pcl_paper_optimizer(

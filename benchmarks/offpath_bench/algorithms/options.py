@@ -14,6 +14,8 @@ Count = Annotated[int, Field(ge=1, le=1_000_000)]
 PathLength = Annotated[int, Field(ge=1, le=1000)]
 # TOML has no null, so `false` turns it off.
 Clip = Annotated[Positive | None, BeforeValidator(lambda value: None if value is False else value)]
+# Likewise. As a field's default it stays off, since the folders of older runs are read with that.
+EmbeddingScale = Clip
 Layers = Annotated[list[Annotated[int, Field(ge=1, le=8192)]], Field(min_length=1, max_length=16)]
 
 

@@ -10,6 +10,9 @@ from offpath_bench.regimes.recipe import DatasetRecipe
 from offpath_bench.support.files import digest, slug
 from offpath_bench.tasks.catalog import NO_TASK, Task, find_task, unsimulated_task
 
+# Options that came after the first release, with the values that give its behaviour. Ids leave those out.
+OLD_BEHAVIOUR = [("embedding_scale", None)]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Cell:
@@ -35,7 +38,8 @@ class Cell:
 
     @cached_property
     def id(self) -> str:
-        return digest({**vars(self), "dataset": self.dataset and self.dataset.identity})
+        options = {name: value for name, value in self.options.items() if (name, value) not in OLD_BEHAVIOUR}
+        return digest({**vars(self), "options": options, "dataset": self.dataset and self.dataset.identity})
 
     @property
     def measurement(self) -> Measurement:

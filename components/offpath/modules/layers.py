@@ -92,6 +92,22 @@ class Table(nn.Embedding):
         nn.init.zeros_(self.weight)
 
 
+class InputEmbedding(nn.Linear):
+    """A learned vector for each input, at first `scale` times its one-hot code.
+
+    It is no wider than its input: Adam moves every weight alike, so each further column would enlarge the
+    steps of the layer that reads it.
+    """
+
+    def __init__(self, width: int, scale: float) -> None:
+        self.scale = scale
+        super().__init__(width, width, bias=False)
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        nn.init.eye_(self.weight).mul_(self.scale)
+
+
 class Scale(nn.Module):
     def __init__(self, factor: float) -> None:
         super().__init__()

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 import torch
-from tensordict import TensorDictBase
+from tensordict import NestedKey, TensorDictBase
 from tensordict.nn import dispatch
 from torch import Tensor
 from torchrl.modules import LSTMModule
 
+from offpath.modules.layers import InputEmbedding
 from offpath.modules.unrolling import plan, repeats, sequences, worth_merging
 
 # h and c, each as [sequences, layers, units].
@@ -27,7 +28,7 @@ class RaggedLSTMModule(LSTMModule):
         stored = [each for key in self.in_keys[1:3] if (each := tensordict.get(key, None)) is not None]
         traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
         if traced or not (shape and shape.numel() and input.is_cpu) or len(stored) == 1:
-            return super().forward(tensordict)
+            return self._padded(tensordict)
         run = self._unroll if self.recurrent_mode else self._step
         is_init = tensordict["is_init"].reshape(shape)
         # oneDNN has no LSTM in bfloat16 for most processors.
@@ -38,6 +39,12 @@ class RaggedLSTMModule(LSTMModule):
         for key, output in zip(self.out_keys, outputs, strict=True):
             tensordict.set(key, output.unflatten(0, shape))
         return tensordict
+
+    def _padded(self, tensordict: TensorDictBase) -> TensorDictBase:
+        return super().forward(tensordict)
+
+    def _embed(self, input: Tensor) -> Tensor:
+        return input
 
     def _step(self, input: Tensor, stored: Memory, is_init: Tensor) -> list[Tensor]:
         memory = stored or self._zeros(input, len(input))
@@ -83,6 +90,7 @@ class RaggedLSTMModule(LSTMModule):
 
     def _advance(self, input: Tensor, steps: int, memory: Memory) -> tuple[Tensor, Memory]:
         """`input` and the output have the rows of one step after those of another."""
+        input = self._embed(input)
         if steps == 1 and self.lstm.num_layers == 1:
             # oneDNN's sequence kernel would first copy the weights and allocate a workspace.
             state = torch.lstm_cell(input, [each.squeeze(1) for each in memory], *self.lstm.all_weights[0])
@@ -93,6 +101,25 @@ class RaggedLSTMModule(LSTMModule):
 
     def _zeros(self, like: Tensor, count: int) -> Memory:
         return [like.new_zeros(count, self.lstm.num_layers, self.lstm.hidden_size) for _ in range(2)]
+
+
+class EmbeddingLSTMModule(RaggedLSTMModule):
+    """With a learned input layer.
+
+    As a stage of its own, that layer would make the input need a gradient, and no rows could be merged.
+    """
+
+    def __init__(self, width: int, units: int, scale: float, in_key: NestedKey, out_key: NestedKey) -> None:
+        super().__init__(width, units, in_key=in_key, out_key=out_key)
+        self.embedding = InputEmbedding(width, scale)
+
+    def _padded(self, tensordict: TensorDictBase) -> TensorDictBase:
+        key = self.in_keys[0]
+        input = tensordict[key]
+        return super()._padded(tensordict.set(key, self._embed(input))).set(key, input)
+
+    def _embed(self, input: Tensor) -> Tensor:
+        return self.embedding(input)
 
 
 def _taken(tensors: Sequence[Tensor], index: Tensor) -> list[Tensor]:

@@ -14,7 +14,7 @@ from tensordict.nn import (
 from torch import nn
 from torchrl.data import Bounded
 
-from offpath._settings import COUNT, checked
+from offpath._settings import COUNT, POSITIVE, checked
 from offpath.modules.distributions import Choices
 from offpath.modules.layers import (
     ActionRange,
@@ -25,7 +25,7 @@ from offpath.modules.layers import (
     Scale,
     Table,
 )
-from offpath.modules.lstm import RaggedLSTMModule
+from offpath.modules.lstm import EmbeddingLSTMModule, RaggedLSTMModule
 from offpath.modules.specs import ACTION_MASK_KEY, Specs, action_bounds, choice_layout, is_discrete
 from offpath.modules.vae import ConditionalVAE
 
@@ -34,7 +34,7 @@ MAX_ONE_HOT = 100_000
 
 
 def actor_and_value(
-    specs: Specs, hidden: Sequence[int] | None, recurrent: bool
+    specs: Specs, hidden: Sequence[int] | None, recurrent: bool, embedding_scale: float | None = None
 ) -> tuple[TensorDictModuleBase, TensorDictModuleBase]:
     """Two separate networks, or two linear heads on one LSTM."""
     spec = specs.action_spec
@@ -58,23 +58,33 @@ def actor_and_value(
         raise ValueError(
             f"expected discrete actions or a vector, got {type(spec).__name__} of {tuple(spec.shape)}"
         )
-    actor, value = readouts(specs, hidden, recurrent, {key: size, "state_value": 1})
+    actor, value = readouts(specs, hidden, recurrent, {key: size, "state_value": 1}, embedding_scale)
     return ProbabilisticTensorDictSequential(actor, sampler).to(specs.device), value
 
 
 def soft_qvalue(
-    specs: Specs, hidden: Sequence[int] | None, recurrent: bool, temperature: float
+    specs: Specs,
+    hidden: Sequence[int] | None,
+    recurrent: bool,
+    temperature: float,
+    embedding_scale: float | None = None,
 ) -> TensorDictModuleBase:
     """Q = τ · z for logits z, so that a learning rate means what it does for PCL."""
     size = sum(choice_layout(specs.action_spec).sizes)
-    (logits,) = readouts(specs, hidden, recurrent, {"logits": size})
+    (logits,) = readouts(specs, hidden, recurrent, {"logits": size}, embedding_scale)
     return TensorDictSequential(logits, TensorDictModule(Scale(temperature), ["logits"], ["action_value"]))
 
 
 def readouts(
-    specs: Specs, hidden: Sequence[int] | None, recurrent: bool, sizes: dict[NestedKey, int]
+    specs: Specs,
+    hidden: Sequence[int] | None,
+    recurrent: bool,
+    sizes: dict[NestedKey, int],
+    embedding_scale: float | None = None,
 ) -> list[TensorDictModuleBase]:
     """For each key of `sizes`, a network from the observations to a vector of that size."""
+    if embedding_scale is not None and not recurrent:
+        raise ValueError("embedding_scale is for the input of an LSTM, so it needs recurrent=True")
     if (states := max(feature.classes or 0 for feature in specs.features)) > MAX_ONE_HOT:
         if recurrent or hidden is not None or len(specs.features) > 1 or specs.features[0].shape:
             raise ValueError(
@@ -88,7 +98,7 @@ def readouts(
     hidden = _checked_sizes(((128,) if recurrent else (256, 256)) if hidden is None else hidden)
     networks: list[TensorDictModuleBase]
     if recurrent:
-        trunk = _lstm_trunk(specs, hidden)
+        trunk = _lstm_trunk(specs, hidden, embedding_scale)
         networks = [
             TensorDictSequential(trunk, TensorDictModule(nn.Linear(hidden[-1], size), ["memory"], [key]))
             for key, size in sizes.items()
@@ -128,14 +138,19 @@ def action_vae(
     ).to(specs.device)
 
 
-def _lstm_trunk(specs: Specs, hidden: Sequence[int]) -> TensorDictModuleBase:
+def _lstm_trunk(specs: Specs, hidden: Sequence[int], embedding_scale: float | None) -> TensorDictModuleBase:
     """ReLU layers of all sizes but the last, which is the LSTM's."""
     *dense, units = hidden
     embed = FeatureMLP(specs.features, dense[:-1], dense[-1], after=[nn.ReLU()]) if dense else None
     features = Features(specs.features)
+    width = dense[-1] if dense else features.width
+    if embedding_scale is None:
+        lstm = RaggedLSTMModule(width, units, in_key="embedding", out_key="memory")
+    else:
+        scale = checked("embedding_scale", embedding_scale, POSITIVE)
+        lstm = EmbeddingLSTMModule(width, units, scale, in_key="embedding", out_key="memory")
     return TensorDictSequential(
-        TensorDictModule(embed or features, specs.observation_keys, ["embedding"]),
-        RaggedLSTMModule(dense[-1] if dense else features.width, units, in_key="embedding", out_key="memory"),
+        TensorDictModule(embed or features, specs.observation_keys, ["embedding"]), lstm
     )
 
 

@@ -135,16 +135,18 @@ class PCLLoss(PathConsistencyLoss):
         *,
         hidden: Sequence[int] | None = None,
         recurrent: bool = False,
+        embedding_scale: float | None = None,
         **options: Any,
     ) -> Self:
         """The loss with default networks for an env's specs. `options` go to the constructor.
 
         These are two ReLU networks with layers of `hidden` units, by default (256, 256). With `recurrent`
         they are two heads on one trunk whose last layer is an LSTM, by default the paper's (128,).
+        `embedding_scale` gives the LSTM a learned input layer, which starts by multiplying by that number.
         For an index with over 100,000 values, as in `SyntheticTree`, they are tables.
         """
         specs = read_specs(observation_spec, action_spec)
-        loss = cls(*actor_and_value(specs, hidden, recurrent), **options)
+        loss = cls(*actor_and_value(specs, hidden, recurrent, embedding_scale), **options)
         loss.set_keys(action=specs.action_key)
         return loss
 

@@ -107,12 +107,15 @@ class UnifiedPCLLoss(PathConsistencyLoss):
         *,
         hidden: Sequence[int] | None = None,
         recurrent: bool = False,
+        embedding_scale: float | None = None,
         temperature: float = TEMPERATURE,
         **options: Any,
     ) -> Self:
         """The loss with a default network, sized as by `PCLLoss.from_specs`, that writes Q = τ · logits."""
         specs = read_specs(observation_spec, action_spec)
-        network = soft_qvalue(specs, hidden, recurrent, checked("temperature", temperature, POSITIVE))
+        network = soft_qvalue(
+            specs, hidden, recurrent, checked("temperature", temperature, POSITIVE), embedding_scale
+        )
         action_spec = Composite({specs.action_key: specs.action_spec})
         return cls(network, action_spec=action_spec, temperature=temperature, **options)
 

@@ -5,7 +5,7 @@ from torch.testing import assert_close
 from torchrl.modules import LSTMModule, set_recurrent_mode
 
 from offpath.modules import unrolling
-from offpath.modules.lstm import RaggedLSTMModule
+from offpath.modules.lstm import EmbeddingLSTMModule, RaggedLSTMModule
 
 
 @pytest.fixture(autouse=True)
@@ -17,6 +17,10 @@ def _small_thresholds(monkeypatch):
 
 def make(layers=1, **options):
     return RaggedLSTMModule(3, 4, num_layers=layers, in_key="input", out_key="memory", **options).double()
+
+
+def embedding():
+    return EmbeddingLSTMModule(3, 4, 10.0, in_key="input", out_key="memory").double()
 
 
 def symbols(*shape):
@@ -60,7 +64,8 @@ def test_it_equals_torchrls_module_after_all_sequences_have_parted():
 
 
 @pytest.mark.parametrize(("recurrent", "expected"), [(True, [2, 4, 8]), (False, [2])])
-def test_what_sequences_have_in_common_is_computed_once(recurrent, expected, monkeypatch):
+@pytest.mark.parametrize("make", [make, embedding])
+def test_what_sequences_have_in_common_is_computed_once(recurrent, expected, make, monkeypatch):
     widths, cell = [], torch.lstm_cell
     monkeypatch.setattr(
         torch, "lstm_cell", lambda input, *rest: widths.append(len(input)) or cell(input, *rest)
@@ -78,6 +83,31 @@ def test_equal_sequences_get_their_own_dropout(recurrent):
     with set_recurrent_mode(recurrent):
         memory = make(layers=2, dropout=0.5)(batch)["memory"]
     assert memory.std(0).min() > 1e-6
+
+
+@pytest.mark.parametrize("recurrent", [False, True])
+@pytest.mark.parametrize("padded", [False, True])
+def test_an_embedding_equals_a_linear_layer_before_torchrls_module(recurrent, padded, monkeypatch):
+    # A trace takes the route that a GPU does.
+    monkeypatch.setattr(torch.jit, "is_tracing", lambda: padded)
+    module, input = embedding(), symbols(30, 6)
+    weight = torch.nn.init.normal_(module.embedding.weight)
+    batch = TensorDict(input=input, is_init=torch.rand(30, 6, 1) < 0.25, batch_size=(30, 6))
+    with set_recurrent_mode(recurrent):
+        own = module(batch.copy())
+        expected = LSTMModule.forward(module, batch.copy().set("input", input @ weight.T)).set("input", input)
+    results = [
+        [each["input"], each["memory"], torch.autograd.grad(each["memory"].sin().sum(), module.parameters())]
+        for each in (own, expected)
+    ]
+    assert_close(*results)
+
+
+def test_an_embedding_is_reset_to_its_scale():
+    module = embedding()
+    torch.nn.init.normal_(module.embedding.weight)
+    module.reset_parameters_recursive()
+    assert_close(module.embedding.weight, 10 * torch.eye(3).double())
 
 
 def test_rows_that_the_projection_cannot_tell_apart_are_not_merged():

@@ -138,3 +138,29 @@ def test_bcq_survives_pickling_and_takes_a_new_perturbation_limit():
     assert not torch.allclose(copy.policy()(rows)["action"], unshifted)
     copy.max_perturbation = 0
     assert torch.allclose(copy.policy()(rows)["action"], unshifted)
+
+
+@pytest.mark.parametrize("kind", [PCLLoss, UnifiedPCLLoss])
+@pytest.mark.parametrize("hidden", [(8,), (6, 8)])
+def test_an_embedding_starts_by_scaling_the_lstms_input(kind, hidden):
+    def memory(observation, **options):
+        torch.manual_seed(0)
+        loss = kind.from_specs(Unbounded(3), Categorical(2), hidden=hidden, recurrent=True, **options)
+        for name, parameter in loss.named_parameters():
+            # Without biases, a ReLU layer passes a factor on.
+            if "bias" in name and "lstm" not in name:
+                parameter.data.zero_()
+        rows = TensorDict(observation=observation, is_init=torch.ones(3, 1).bool(), batch_size=3)
+        return loss.policy()(rows)["next", "recurrent_state_h"]
+
+    torch.testing.assert_close(memory(torch.eye(3), embedding_scale=10), memory(10 * torch.eye(3)))
+
+
+@pytest.mark.parametrize("kind", [PCLLoss, UnifiedPCLLoss])
+@pytest.mark.parametrize(
+    ("recurrent", "scale", "message"),
+    [(False, 10, "needs recurrent=True"), (True, 0, "embedding_scale must be finite and above 0")],
+)
+def test_an_unusable_embedding_scale_is_refused(kind, recurrent, scale, message):
+    with pytest.raises(ValueError, match=message):
+        kind.from_specs(Categorical(3), Categorical(2), recurrent=recurrent, embedding_scale=scale)

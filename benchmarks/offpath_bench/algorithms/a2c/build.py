@@ -7,9 +7,9 @@ from torchrl.objectives import A2CLoss
 from offpath import SoftPathEstimator
 from offpath.modules.networks import actor_and_value
 from offpath.modules.specs import read_specs
+from offpath_bench.algorithms.a2c.spec import A2COptions
 from offpath_bench.algorithms.agent import Agent, Context
 from offpath_bench.algorithms.builders import pcl_paper_network, pcl_paper_optimizer
-from offpath_bench.algorithms.options import PathOptions
 
 
 class EpisodeA2CLoss(A2CLoss):
@@ -24,7 +24,7 @@ class EpisodeA2CLoss(A2CLoss):
         return terms.set("pred_value", (episodes["value_target"] - episodes["advantage"]).mean())
 
 
-def build(context: Context[PathOptions]) -> Agent:
+def build(context: Context[A2COptions]) -> Agent:
     options, specs = context.options, read_specs(context.observation_spec, context.action_spec)
     actor, value = (each.to(context.device) for each in actor_and_value(specs, **pcl_paper_network(context)))
     loss = EpisodeA2CLoss(

@@ -1,11 +1,16 @@
-"""A2C's defaults."""
+"""A2C's options and defaults."""
 
-from offpath_bench.algorithms.options import PathOptions
+from offpath_bench.algorithms.options import EmbeddingScale, PathOptions
 from offpath_bench.algorithms.spec import LSTM, TABLE, VECTORS, Algorithm
+
+
+class A2COptions(PathOptions):
+    embedding_scale: EmbeddingScale = None
+
 
 ALGORITHM = Algorithm(
     summary="Advantage actor-critic: the PCL paper's A3C, run synchronously",
-    options=PathOptions,
+    options=A2COptions,
     paper={
         **VECTORS,
         "algorithmic": {**LSTM, "temperature": 0.01},

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from offpath_bench.algorithms.options import Clip, Count, Fraction, QLearningOptions
+from offpath_bench.algorithms.options import Clip, Count, EmbeddingScale, Fraction, QLearningOptions
 from offpath_bench.algorithms.spec import LOGS, LSTM, TABLE, Algorithm, target_rate_for_budget
 
 
@@ -18,6 +18,7 @@ class DQNOptions(QLearningOptions):
     priority_beta: Fraction = 0.4
     replay_episodes: Count = 5000
     max_grad_norm: Clip = None
+    embedding_scale: EmbeddingScale = None
 
 
 DOUBLE = {"double": True, "priority_alpha": 0.6, "epsilon": 0.05, "target_rate": 1.0, "target_period": 100}

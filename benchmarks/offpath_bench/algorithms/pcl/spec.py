@@ -1,6 +1,6 @@
 """PCL's options and defaults."""
 
-from offpath_bench.algorithms.options import Count, NonNegative, PathOptions
+from offpath_bench.algorithms.options import Count, EmbeddingScale, NonNegative, PathOptions
 from offpath_bench.algorithms.spec import LSTM, TABLE, VECTORS, Algorithm
 
 
@@ -8,6 +8,7 @@ class PCLOptions(PathOptions):
     front_padding: bool = False
     replay_episodes: Count = 5000
     replay_alpha: NonNegative = 0.5
+    embedding_scale: EmbeddingScale = None
 
 
 PCL_TABLE = {**TABLE, "path_length": 3, "replay_episodes": 10_000, "replay_alpha": 1.0, "learning_rate": 0.01}
