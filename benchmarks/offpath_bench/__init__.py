@@ -13,10 +13,11 @@ if TYPE_CHECKING:
     from offpath_bench.algorithms.registry import joins_populations
     from offpath_bench.data.logs.buffer import LoadedLogs
     from offpath_bench.data.logs.sources import LogSource
+    from offpath_bench.runs.trained import TrainedRun
     from offpath_bench.training.fit import fit
     from offpath_bench.training.loop import Callback
 
-__all__ = ["Agent", "Callback", "Context", "fit", "joins_populations", "load_logs", "load_policy"]
+__all__ = ["Agent", "Callback", "Context", "fit", "joins_populations", "load_logs", "load_policy", "load_run"]
 _HOMES = {
     "Agent": "algorithms.agent",
     "Context": "algorithms.agent",
@@ -34,11 +35,11 @@ def load_logs(
     sampler: "Sampler | None" = None,
     **options: Any,
 ) -> "LoadedLogs":
-    """A path, a Minari id, a DataFrame or a mapping of arrays, as a TorchRL replay buffer.
+    """One or more paths, a Minari id, a DataFrame or a mapping of arrays, as a TorchRL replay buffer.
 
     The result has `buffer`, `observation_spec`, `action_spec` and `summary`. The options are those of
-    `offpath data inspect`: `columns`, `decimal`, `time_limit`, `discrete_actions`, `action_low`,
-    `action_high` and `clip_actions`. Bad data raises a `ValueError`, and an assumption gives a warning.
+    `offpath data inspect`, such as `columns`, `categorical`, `reward_scale` and `ends`. Bad data raises a
+    `ValueError`, and an assumption gives a warning.
     """
     from offpath_bench.data.logs.buffer import load
 
@@ -55,6 +56,18 @@ def load_policy(
     from offpath_bench.runs.load import load
 
     return load(Path(run_folder), device, builder)
+
+
+def load_run(
+    run_folder: str | Path, *, device: str = "cpu", builder: "Builder | None" = None
+) -> "TrainedRun":
+    """A finished run on logs, whose `predict` takes the log's columns and answers in its labels and units.
+
+    A run of your own algorithm needs its `builder`.
+    """
+    from offpath_bench.runs.trained import TrainedRun
+
+    return TrainedRun(Path(run_folder), device, builder)
 
 
 def __getattr__(name: str) -> Any:

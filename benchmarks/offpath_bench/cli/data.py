@@ -7,10 +7,11 @@ from typing import Annotated
 
 import typer
 
-from offpath_bench.cli import reading
 from offpath_bench.cli.common import AsJson, Seed
-from offpath_bench.cli.display_logs import show_summary
+from offpath_bench.cli.display_logs import show_ledger, show_summary
+from offpath_bench.cli.reading import SourceNames, TaskName, with_reading_flags
 from offpath_bench.data.destination import destination, new_folder
+from offpath_bench.data.logs.reading import Reading
 from offpath_bench.data.logs.recipe import read_source
 from offpath_bench.data.logs.summary import summarize
 from offpath_bench.matrix.file import checked_matrix
@@ -24,28 +25,23 @@ from offpath_bench.tasks.catalog import NO_TASK
 from offpath_bench.training.method import CHECKPOINT_SECONDS
 
 
+@with_reading_flags
 def inspect(
-    context: typer.Context,
-    source: reading.SourceName,
+    source: SourceNames,
     as_json: AsJson = False,
     figure: Annotated[
         Path | None, typer.Option(help="Draw the data to this .png, .svg or .pdf file.")
     ] = None,
-    task: reading.TaskName = NO_TASK,
-    column: reading.Columns = None,
-    decimal: reading.Decimal = None,
-    time_limit: reading.TimeLimit = None,
-    discrete_actions: reading.DiscreteActions = None,
-    action_low: reading.Bound = None,
-    action_high: reading.Bound = None,
-    clip_actions: reading.ClipActions = False,
+    task: TaskName = NO_TASK,
+    *,
+    reading: Reading,
 ) -> None:
     """Show a source's steps, episodes, returns and actions, and what was assumed or dropped."""
     if figure:
         from offpath_bench.data.logs.figure import draw, require_figure_name
 
         require_figure_name(figure)
-    logs = read_source(source, reading.reading_from(context.params), task)
+    logs = read_source(source, reading, task)
     if figure:
         draw(logs, figure)
     if as_json:
@@ -54,32 +50,28 @@ def inspect(
         show_summary(summarize(logs), logs.spaces.actions)
 
 
+@with_reading_flags
 def import_source(
-    context: typer.Context,
-    source: reading.SourceName,
+    source: SourceNames,
     out: Annotated[Path | None, typer.Option(help="The new dataset's folder. [default: in Minari's]")] = None,
     dataset_id: Annotated[
         str | None,
         typer.Option("--id", help="Its Minari id, such as name-v0. [default: by the folder or source]"),
     ] = None,
-    task: reading.TaskName = NO_TASK,
-    column: reading.Columns = None,
-    decimal: reading.Decimal = None,
-    time_limit: reading.TimeLimit = None,
-    discrete_actions: reading.DiscreteActions = None,
-    action_low: reading.Bound = None,
-    action_high: reading.Bound = None,
-    clip_actions: reading.ClipActions = False,
+    task: TaskName = NO_TASK,
+    *,
+    reading: Reading,
 ) -> None:
     """Store a source as a Minari dataset."""
     from offpath_bench.data.logs.formats.minari_writer import write_minari
 
-    folder, dataset_id = destination(out, dataset_id, Path(source).stem)
-    logs = read_source(source, reading.reading_from(context.params), task)
+    folder, dataset_id = destination(out, dataset_id, Path(source[0]).stem)
+    logs = read_source(source, reading, task)
+    show_ledger(summarize(logs))
     for warning in logs.warnings:
         console.warn(warning)
     steps, episodes = write_minari(logs, folder, dataset_id, None if task == NO_TASK else task)
-    dropped = len(logs.steps.rewards) - steps
+    dropped = logs.ledger.read.rows - steps
     console.say(f"{dataset_id}: {steps:,} steps in {episodes:,} episodes; {dropped:,} rows dropped\n{folder}")
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import gymnasium as gym
 
 from offpath_bench.algorithms.registry import ALGORITHMS
+from offpath_bench.data.logs.locations import shown
 from offpath_bench.data.logs.recipe import LogsRecipe
 from offpath_bench.matrix.costs import Speeds, dataset_seconds, run_seconds
 from offpath_bench.matrix.file import bundled_matrices
@@ -30,7 +31,7 @@ def show_data_warnings(runs: list[Run]) -> None:
     for logs in dict.fromkeys(run.cell.dataset for run in runs):
         if isinstance(logs, LogsRecipe):
             for warning in logs.warnings:
-                warn(f"{Path(logs.source).name}: {warning}")
+                warn(f"{Path(shown(logs.source)).name}: {warning}")
 
 
 def show_catalog() -> None:

@@ -14,22 +14,47 @@ ORIGINS = {
 }
 
 
+def show_ledger(summary: dict[str, Any]) -> None:
+    ledger = summary["ledger"]
+    entries = [
+        ("read", ledger["read"]),
+        *((f"left out: rows {each['reason']}", each) for each in ledger["left_out"]),
+        ("transitions made", ledger["transitions"]),
+    ]
+    rewarded = summary["has_reward"]
+    lines = [
+        (name, f"{each['rows']:,}", f"{each['reward']:,.6g}" if rewarded else "") for name, each in entries
+    ]
+    show_table(["", "rows", "reward"], lines, numbers=["rows", "reward"])
+    if rewarded:
+        say(f"The mean return that training sees is {summary['training_mean_return']:,.6g}.")
+
+
 def show_summary(summary: dict[str, Any], actions: Actions) -> None:
+    show_ledger(summary)
     facts = {
         "steps": "{steps:,}",
         "episodes": "{episodes:,}: {terminated:,} terminated, {truncated:,} cut off",
         "length": "mean {mean_length:,.1f}, from {min_length:,} to {max_length:,}",
         "return": "mean {mean_return:,.6g}, deviation {std_return:,.3g}, "
-        "from {min_return:,.6g} to {max_return:,.6g}",
-        "dropped": "{dropped:,} rows that are cut off and have no next observation; {transitions:,} are left",
+        "from {min_return:,.6g} to {max_return:,.6g}"
+        + " (as logged, with the rows that are cut off)"
+        * bool(summary["dropped"]),
     }
+    if not summary["has_reward"]:
+        facts["return"] = "none is logged, so only cloning can learn from it"
     lines = {name: text.format(**summary) for name, text in facts.items()} | {
         "observation": listed([each["name"] for each in summary["observations"]]),
         "actions": f"{actions} ({ORIGINS[summary['action_space']['from']]})",
+        "labels": summary["action_labels"]
+        and listed([" ".join(map(str, each)) for each in summary["action_labels"]]),
+        "mask": summary["action_mask"] and listed(summary["action_mask"]),
+        "groups": summary["groups"] and f"{summary['groups']:,}",
+        "propensity": summary["has_propensities"] and "logged",
         "constant": listed(summary["constant_columns"]),
         "ignored": listed(summary["ignored_columns"]),
     }
-    say("\n".join(f"{name:<12}{text}" for name, text in lines.items()) + "\n")
+    say("\n" + "".join(f"{name:<12}{text}\n" for name, text in lines.items() if text))
     ranges = [(repr(each["name"]), f"{each['min']:g}", f"{each['max']:g}") for each in summary["actions"]]
     show_table(["action", "min", "max"], ranges, numbers=["min", "max"])
     for warning in summary["warnings"]:

@@ -11,7 +11,7 @@ import typer
 
 from offpath_bench import load_policy
 from offpath_bench.algorithms.registry import find_builder
-from offpath_bench.cli import display, reading
+from offpath_bench.cli import display
 from offpath_bench.cli.common import (
     AsJson,
     CheckpointSeconds,
@@ -22,7 +22,10 @@ from offpath_bench.cli.common import (
     Seed,
     owning,
 )
-from offpath_bench.cli.display_logs import show_judgement
+from offpath_bench.cli.display_logs import show_judgement, show_ledger
+from offpath_bench.cli.reading import SourceNames, TaskName, pairs, with_reading_flags
+from offpath_bench.data.logs.reading import Reading
+from offpath_bench.data.logs.summary import summarize
 from offpath_bench.evaluation.settings import FQE
 from offpath_bench.matrix import single_run
 from offpath_bench.matrix.jobs import Group, Setup, execute
@@ -40,9 +43,9 @@ Builder = Annotated[
 ]
 
 
+@with_reading_flags
 def train(
-    context: typer.Context,
-    source: reading.SourceName,
+    source: SourceNames,
     algorithm: Annotated[str, typer.Option(metavar="NAME", help="See `offpath list`.")],
     out: Annotated[Path, typer.Option(help="The run's folder. The same command resumes it.")],
     updates: Annotated[int, typer.Option(min=1, help="Gradient steps.")] = single_run.DEFAULT_UPDATES,
@@ -53,23 +56,16 @@ def train(
     seed: Seed = 0,
     device: Device = "auto",
     checkpoint_seconds: CheckpointSeconds = CHECKPOINT_SECONDS,
-    task: reading.TaskName = NO_TASK,
-    column: reading.Columns = None,
-    decimal: reading.Decimal = None,
-    time_limit: reading.TimeLimit = None,
-    discrete_actions: reading.DiscreteActions = None,
-    action_low: reading.Bound = None,
-    action_high: reading.Bound = None,
-    clip_actions: reading.ClipActions = False,
+    task: TaskName = NO_TASK,
+    *,
+    reading: Reading,
     logger: Logger = None,
     compile_mode: CompileMode = "auto",
     precision: PrecisionName = "float32",
 ) -> None:
     """Train a policy on a source. It needs no simulator; with --task it is scored as it learns."""
-    options = {key: _toml_value(key, text) for key, text in reading.pairs("--option", option)}
-    run, logs = single_run.plan_single(
-        source, reading.reading_from(context.params), task, algorithm, options, updates, seed
-    )
+    options = {key: _toml_value(key, text) for key, text in pairs("--option", option)}
+    run, logs = single_run.plan_single(source, reading, task, algorithm, options, updates, seed)
     single_run.require_own_folder(run, out)
     folder = RunFolder(out.resolve())
     setup = Setup(
@@ -82,10 +78,10 @@ def train(
     display.show_data_warnings([run])
     with owning(out):
         if not folder.is_finished():
-            dropped = int(logs.steps.dropped.sum())
+            show_ledger(summarize(logs))
             console.say(
                 f"Training {algorithm} on {setup.devices[0]}: {updates:,} updates on "
-                f"{len(logs.steps.rewards) - dropped:,} steps ({dropped:,} rows dropped), with {logs.spaces}"
+                f"{logs.ledger.transitions.rows:,} transitions, with {logs.spaces}"
             )
             run = single_run.with_copied_data(run, logs, folder)
             # The worker reads the copy.

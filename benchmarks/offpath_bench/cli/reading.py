@@ -1,56 +1,118 @@
 """The flags that say how to read a source."""
 
+import inspect
+from collections.abc import Callable
+from functools import wraps
 from typing import Annotated, Any
 
 import typer
 
-from offpath_bench.data.logs.reading import MAX_CHOICES, ROLES, Reading, checked_reading
+from offpath_bench.data.logs.reading import (
+    MAX_CHOICES,
+    ROLES,
+    Ends,
+    Layout,
+    Missing,
+    Reading,
+    checked_reading,
+)
 from offpath_bench.support.errors import UserError
 
-SourceName = Annotated[
-    str, typer.Argument(metavar="SOURCE", help="A CSV, Parquet, .npz or HDF5 file, or a Minari folder or id.")
+SourceNames = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="SOURCE", help="CSV, Parquet, JSON, .npz or HDF5 files, their folder, or a Minari dataset."
+    ),
 ]
 TaskName = Annotated[
     str, typer.Option(metavar="ID", show_default=False, help="The Gymnasium task that the data comes from.")
 ]
-Columns = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="ROLE=NAMES",
-        help=f"A role's columns, as names or patterns with commas between. The roles: {', '.join(ROLES)}.",
-    ),
-]
-Decimal = Annotated[
-    str | None, typer.Option(metavar=".|,", help="The decimal mark. [default: by the numbers]")
-]
-TimeLimit = Annotated[
-    int | None, typer.Option(min=1, help="The step that cuts an episode off, where the data does not say.")
-]
-DiscreteActions = Annotated[
-    int | None,
-    typer.Option(min=1, max=MAX_CHOICES, metavar="N", help="The actions are the choices 0 to N-1."),
-]
+
+
+def _option(help: str, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="Reading", **settings)
+
+
 Bound = Annotated[
-    str | None,
-    typer.Option(metavar="NUMBERS", help="One bound for all action columns, or one each with commas."),
+    str | None, _option("One bound for all action columns, or one each with commas.", metavar="NUMBERS")
 ]
-ClipActions = Annotated[bool, typer.Option("--clip-actions", help="Clip actions that lie past their bounds.")]
 
 
-def reading_from(flags: dict[str, Any]) -> Reading:
-    """From a command's parameters, which have these names."""
-    given = {name: flags[name] for name in ("decimal", "time_limit", "discrete_actions", "clip_actions")}
-    columns: dict[str, list[str]] = {}
-    for role, names in pairs("--column", flags["column"]):
-        columns.setdefault(role, []).extend(name.strip() for name in names.split(",") if name.strip())
+def _reading(
+    column: Annotated[
+        list[str] | None,
+        _option(
+            f"A role's columns, as names or patterns with commas between. The roles: {', '.join(ROLES)}.",
+            metavar="ROLE=NAMES",
+        ),
+    ] = None,
+    decimal: Annotated[
+        str | None, _option("The decimal mark. [default: by the numbers]", metavar=".|,")
+    ] = None,
+    time_limit: Annotated[
+        int | None, _option("The step that cuts an episode off, where the data does not say.", min=1)
+    ] = None,
+    discrete_actions: Annotated[
+        int | None, _option("The actions are N choices.", min=1, max=MAX_CHOICES, metavar="N")
+    ] = None,
+    action_low: Bound = None,
+    action_high: Bound = None,
+    clip_actions: Annotated[
+        bool, _option("Clip actions that lie past their bounds.", "--clip-actions")
+    ] = False,
+    ends: Annotated[
+        Ends | None, _option("What an end without a flag is. [default: a cut, unless most reward is lost]")
+    ] = None,
+    layout: Annotated[Layout | None, _option("Which rows are steps. [default: by the data]")] = None,
+    categorical: Annotated[
+        list[str] | None, _option("Observation or action columns whose numbers are labels.", metavar="NAMES")
+    ] = None,
+    reward_scale: Annotated[float, _option("Multiplies each reward; -1 for a cost.", metavar="X")] = 1.0,
+    missing: Annotated[Missing, _option("indicate fills a missing observation in, and marks it.")] = "error",
+    max_gap: Annotated[
+        float | None,
+        _option("A longer pause in the time, in seconds for dates, cuts. [default: by the data]"),
+    ] = None,
+    time_axis: Annotated[
+        int | None, _option("0 for arrays of steps by envs, 1 for episodes by steps.", min=0, max=1)
+    ] = None,
+) -> Reading:
+    given = dict(locals())
+    given["categorical"] = _names(",".join(categorical or ()))
+    given["columns"] = {}
+    for role, names in pairs("--column", given.pop("column")):
+        given["columns"].setdefault(role, []).extend(_names(names))
     for name in ("action_low", "action_high"):
         try:
-            given[name] = flags[name] and [float(each) for each in flags[name].split(",")]
+            given[name] = given[name] and [float(each) for each in given[name].split(",")]
         except ValueError:
             raise UserError(
-                f"--{name.replace('_', '-')} takes numbers with commas between, got {flags[name]!r}"
+                f"--{name.replace('_', '-')} takes numbers with commas between, got {given[name]!r}"
             ) from None
-    return checked_reading({"columns": columns, **given})
+    return checked_reading(given)
+
+
+def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Put the flags in place of the command's parameter `reading`, since typer reads signatures."""
+    flags = inspect.signature(_reading).parameters
+
+    @wraps(command)
+    def with_flags(**given: Any) -> None:
+        reading = _reading(**{name: given.pop(name) for name in flags})
+        command(**given, reading=reading)
+
+    parameters = [
+        each.replace(kind=each.KEYWORD_ONLY)
+        for own in inspect.signature(command).parameters.values()
+        for each in (flags.values() if own.name == "reading" else [own])
+    ]
+    vars(with_flags)["__signature__"] = inspect.Signature(parameters)
+    with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
+    return with_flags
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def pairs(flag: str, texts: list[str] | None) -> list[tuple[str, str]]:

@@ -15,12 +15,19 @@ from offpath_bench.matrix.sweeps import count_variants
 from offpath_bench.runs.folder import RunFolder
 from offpath_bench.runs.run import Run
 from offpath_bench.support.errors import UserError
+from offpath_bench.tasks.catalog import NO_TASK
 
 DEFAULT_UPDATES = 20_000
 
 
 def plan_single(
-    source: str, reading: Reading, task: str, algorithm: str, options: dict[str, Any], updates: int, seed: int
+    source: list[str],
+    reading: Reading,
+    task: str,
+    algorithm: str,
+    options: dict[str, Any],
+    updates: int,
+    seed: int,
 ) -> tuple[Run, Logs]:
     chosen = find_algorithm(algorithm)
     if not chosen.offline:
@@ -31,15 +38,18 @@ def plan_single(
         "algorithms": [algorithm],
         "tasks": [task],
         "updates": updates,
-        "data": {"source": source},
+        "data": {"source": source[0]},
         "fqe": {"updates": 0},
         "options": {algorithm: chosen.logs_preset(updates) | options},
     }
     matrix = checked_matrix({"name": "train", "seeds": [seed], "grid": [grid]}, "bad settings")
-    logs = read_source(source, reading, task, discrete="continuous" not in chosen.paper)
+    logs = read_source(source, reading, task, discrete="continuous" not in chosen.paper, clones=chosen.clones)
     (run,) = task_runs(matrix, matrix.grid[0], task, LogsRecipe.of(logs, source, reading, task))
     if run.skip_reason:
-        raise UserError(run.skip_reason)
+        choices = "continuous" not in chosen.paper and not logs.spaces.actions.choices and task == NO_TASK
+        raise UserError(
+            run.skip_reason + ". If they are choices, name their columns in --categorical" * choices
+        )
     return replace(run, alone=True), logs
 
 

@@ -87,11 +87,11 @@ class Explosive:
     [
         ({"rewards": np.array([Explosive()] * 10)}, "'rewards' holds pickled objects"),
         ({"actions": np.zeros(9)}, "'actions' has 9 rows, and 'rewards' has 10"),
-        ({"observations": np.zeros((10, 8, 8))}, "Images"),
+        ({"observations": np.zeros((10, 84, 84))}, "Images"),
         ({"observations": np.eye(10)[:, 3:5] * 1e30}, r"row 3 .*'observations\[0\]' is 1e\+30"),
         ({"next_observations": np.zeros((10, 3))}, "its next observations 3"),
         ({"rewards": np.zeros((10, 2))}, "one number a step"),
-        ({"rewards": np.array(["1"] * 10)}, "not numbers"),
+        ({"rewards": np.ones(10, complex)}, "not numbers"),
         ({name: array[:0] for name, array in arrays(table()).items()}, "no steps"),
     ],
 )

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from offpath_bench.data.logs.formats import tables
 from offpath_bench.support.errors import UserError
 from tests.bench.logs.samples import read, table, transitions
 
@@ -68,7 +67,7 @@ SAVED = {
 
 @pytest.mark.parametrize("name", SAVED)
 def test_a_table_as_a_spreadsheet_saves_it_equals_the_clean_one(tmp_path, monkeypatch, name):
-    monkeypatch.setattr("offpath_bench.data.logs.formats.csv_files.block_rows", lambda columns: 3)
+    monkeypatch.setattr("offpath_bench.data.tables.csv_files.BLOCK_BYTES", 160)
     assert transitions(saved(tmp_path, SAVED[name])) == transitions(CLEAN)
 
 
@@ -113,8 +112,7 @@ def test_a_bad_table_is_refused_with_its_row_and_column(tmp_path, content, messa
         read(saved(tmp_path, content))
 
 
-def test_parquet_is_read_in_blocks_and_may_hold_vectors_in_cells(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "block_rows", lambda columns: 3)
+def test_parquet_may_hold_vectors_in_cells(tmp_path):
     frame, path = table(), tmp_path / "log.parquet"
     vectors = frame[["obs_0", "obs_1"]].to_numpy().tolist()
     packed = frame.drop(columns=["obs_0", "obs_1"]).assign(observation=vectors)

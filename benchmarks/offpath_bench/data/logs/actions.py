@@ -28,7 +28,9 @@ class FoundActions:
     choices: Choices = ()
 
 
-def find_actions(rows: Rows, reading: Reading, facts: Facts, task: Task | None, discrete: bool) -> FoundActions:
+def find_actions(
+    rows: Rows, reading: Reading, facts: Facts, task: Task | None, discrete: bool
+) -> FoundActions:
     """`discrete` says that the algorithm takes nothing else."""
     values, labelled = rows.values["action"], bool(rows.labels["action"])
     space, origin = _declared(rows, reading, facts, task)
@@ -46,8 +48,10 @@ def find_actions(rows: Rows, reading: Reading, facts: Facts, task: Task | None, 
         unused = not choices and len(np.unique(indices)) < count
         rows.warnings.append(
             f"assumed {count} discrete actions, since the algorithm takes no others: "
-            f"{described(choices) if choices else f'0 to {count - 1}'}. Change that with --discrete-actions N or --task"
-            + f"; to have only those that occur, give --categorical {rows.names['action'][0]}" * unused
+            f"{described(choices) if choices else f'0 to {count - 1}'}. "
+            "Change that with --discrete-actions N or --task"
+            + f"; to have only those that occur, give --categorical {rows.names['action'][0]}"
+            * unused
         )
     return FoundActions(indices, Actions(choices=count), origin if declared else "assumed", choices)
 

@@ -9,11 +9,12 @@ from offpath_bench.data.logs.boundaries import find_ends
 from offpath_bench.data.logs.breaks import mark_breaks
 from offpath_bench.data.logs.dataset import Logs, Steps
 from offpath_bench.data.logs.encoding import Encoding, Input
-from offpath_bench.data.logs.gathering import Gathering
+from offpath_bench.data.logs.gathering import gather
 from offpath_bench.data.logs.ledger import Tally
 from offpath_bench.data.logs.masks import find_masks, find_propensities
 from offpath_bench.data.logs.ordering import put_in_order
 from offpath_bench.data.logs.padding import leave_out_padding
+from offpath_bench.data.logs.parts import Parts
 from offpath_bench.data.logs.reading import Reading
 from offpath_bench.data.logs.roles import listed, suspicious
 from offpath_bench.data.logs.rows import Rows
@@ -24,26 +25,31 @@ from offpath_bench.tasks.spaces import Spaces
 CUT_OFF = "that are cut off and have no next observation"
 
 
-def assemble(gathering: Gathering, parts_are_files: bool, task: Task | None, discrete: bool) -> Logs:
-    selection, rows = gathering.selection, gathering.rows()
+def assemble(parts: Parts, parts_are_files: bool, task: Task | None, discrete: bool) -> Logs:
+    selection, rows = parts.selection, gather(parts)
     reading, facts = selection.reading, selection.facts
     if facts.encoding is not None:
         # An import's rows are steps already.
         reading = reading.model_copy(update={"layout": reading.layout or "steps"})
     rows.warnings += facts.warnings + (facts.provenance.mismatches(task) if task else [])
-    if near := suspicious(list(gathering.ignored), selection.given):
-        rows.warnings.append(f"ignored {listed(near)}; to read such a column, name it with --column ROLE=NAMES")
+    if near := suspicious(parts.ignored, selection.given):
+        rows.warnings.append(
+            f"ignored {listed(list(near))}; to read such a column, name it with --column ROLE=NAMES, "
+            f"where the role may be {' or '.join(dict.fromkeys(near.values()))}"
+        )
     _leave_only_steps(rows, reading, parts_are_files)
     ends, terminated = find_ends(rows, reading, task.time_limit if task else None)
     following = observations.next_observations(rows, ends, reading.missing == "indicate")
     lacking = ends & (True if following is None else np.isnan(following).all(1))
-    actions = find_actions(rows, reading, facts, task, discrete)
-    masks = find_masks(rows, actions, ends, ~lacking & ~terminated)
-    inputs, own, following = _encode(rows, following, lacking, task if facts.encoding is None else None, facts.encoding)
+    inputs, own, following = _encode(
+        rows, following, lacking, task if facts.encoding is None else None, facts.encoding
+    )
     if task and task.spaces and (task.spaces.observation_size != own.shape[1]):
         raise UserError(
             f"its observations have {own.shape[1]} columns, and {task.name}'s {task.spaces.observation_size}"
         )
+    actions = find_actions(rows, reading, facts, task, discrete)
+    masks = find_masks(rows, actions, ends, ~lacking & ~terminated)
     groups = rows.values.get("group")
     steps = Steps(
         own,
@@ -69,7 +75,7 @@ def assemble(gathering: Gathering, parts_are_files: bool, task: Task | None, dis
         has_reward="reward" in rows.names,
         ledger=rows.ledger,
         provenance=facts.provenance,
-        ignored=list(gathering.ignored),
+        ignored=parts.ignored,
         warnings=rows.warnings,
     )
 
@@ -83,8 +89,7 @@ def _leave_only_steps(rows: Rows, reading: Reading, parts_are_files: bool) -> No
     mark_breaks(rows, parts_are_files, reading.max_gap)
     if reading.missing == "error":
         observations.refuse_missing(rows)
-    layouts.pair_rows(rows, reading.layout)
-    layouts.leave_out_incomplete(rows, allowed=reading.missing == "indicate")
+    layouts.pair_rows(rows, reading)
 
 
 def _encode(
@@ -113,7 +118,9 @@ def _encode(
 def _close_ledger(rows: Rows, steps: Steps, reading: Reading) -> None:
     dropped, ledger = steps.dropped, rows.ledger
     if rows.flagged[dropped].any() and rows.flagged[dropped].all():
-        remedy = "If they are true ends, name their flag with --column terminated=NAME; if they are cuts, give"
+        remedy = (
+            "If they are true ends, name their flag with --column terminated=NAME; if they are cuts, give"
+        )
     else:
         remedy = "If the episodes really end there, give --ends terminal; if they are cut off,"
     accepted = reading.ends == "cut" and not dropped.all()

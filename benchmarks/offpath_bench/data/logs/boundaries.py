@@ -42,7 +42,9 @@ def find_ends(rows: Rows, reading: Reading, task_limit: int | None) -> tuple[np.
     if time_limit:
         # Where only the user's limit parts the episodes, it is their length.
         at_limit = step_numbers(ends) == time_limit
-        terminated = terminated | at_limit if terminal and unmarked and reading.time_limit else terminated & ~at_limit
+        terminated = (
+            terminated | at_limit if terminal and unmarked and reading.time_limit else terminated & ~at_limit
+        )
     if lone_flag:
         _point_out_time_limit(rows, flags[0], step_numbers(ends), terminated & flagged)
     if ends.sum() == 1 and not (flagged[-1] and (terminated | truncated)[-1]) and not rows.has_ids:

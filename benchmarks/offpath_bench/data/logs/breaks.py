@@ -120,8 +120,9 @@ def _point_out_clock(rows: Rows, name: str, times: np.ndarray) -> None:
     advice = f"If it is the time of the step, give --column time={name}"
     if (falls := inside & (rises < 0)).any():
         where = "throughout" if runs_backwards(stretches(~inside), times) else f"after {rows.first(falls)}"
-        rows.warnings.append(f"the column {name!r} runs backwards {where}, and the rows are read as they stand. {advice}")
+        rows.warnings.append(f"the column {name!r} runs backwards {where}, and is not heeded. {advice}")
     elif (gaps := inside & (rises > _longest_step(rises[inside]))).any():
         rows.warnings.append(
-            f"the column {name!r} has {gaps.sum():,} gaps within episodes, first after {rows.first(gaps)}. {advice}"
+            f"the column {name!r} has {gaps.sum():,} gaps within episodes, "
+            f"first after {rows.first(gaps)}. {advice}"
         )

@@ -32,6 +32,9 @@ def load(
     for warning in logs.warnings:
         warnings.warn(warning, stacklevel=3)
     steps = as_tensordict(logs.steps)
+    if not logs.has_reward:
+        # A loss that needs one then says so, where zeros would train it in silence.
+        del steps["next", "reward"]
     done = steps["next", "done"].flatten().long()
     steps["episode"] = done.cumsum(0) - done
     buffer = TensorDictReplayBuffer(

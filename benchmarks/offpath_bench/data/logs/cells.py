@@ -29,7 +29,7 @@ def read_cells(table: Table, name: str, role: str, categorical: bool) -> np.ndar
         if role in ("time", "step") and (cells.dtype != object or not _starts_with_a_number(cells)):
             return cells
     advice = f". If the column holds categories, give --categorical {name}" if role in VECTORS else ""
-    return table.numbers(name, role in (*FLAGS, *MASKS), advice)
+    return table.numbers(name, role in (*FLAGS, *MASKS, "episode_start"), advice)
 
 
 def require_no_image(name: str, shape: tuple[int, ...]) -> None:

@@ -41,7 +41,11 @@ def find_choices(rows: Rows, count: int | None, fixed: bool) -> tuple[np.ndarray
     """
     numbers, labelled = as_numbers(rows), bool(rows.labels["action"])
     if numbers is not None and is_one_hot(numbers) and count in (None, numbers.shape[1]):
-        return numbers.argmax(1), numbers.shape[1], tuple(map(tuple, np.eye(numbers.shape[1], dtype=int).tolist()))
+        return (
+            numbers.argmax(1),
+            numbers.shape[1],
+            tuple(map(tuple, np.eye(numbers.shape[1], dtype=int).tolist())),
+        )
     if numbers is not None and numbers.shape[1] == 1 and (count or not labelled):
         size = count or int(numbers.max()) + 1
         outside = (numbers % 1 != 0) | (numbers < 0) | (numbers >= min(size, MAX_CHOICES))
@@ -52,7 +56,9 @@ def find_choices(rows: Rows, count: int | None, fixed: bool) -> tuple[np.ndarray
         if fixed or (count and not labelled):
             rows.values["action"] = numbers
             advice = "" if fixed else f". For other labels, give --categorical {rows.names['action'][0]}"
-            rows.refuse(outside, "action", f"a discrete action is a whole number from 0 to {size - 1}{advice}")
+            rows.refuse(
+                outside, "action", f"a discrete action is a whole number from 0 to {size - 1}{advice}"
+            )
     if fixed:
         raise UserError(
             f"its actions are {'text' if numbers is None else f'{numbers.shape[1]} columns'}, "
@@ -78,7 +84,7 @@ def _combinations(rows: Rows, count: int | None) -> tuple[np.ndarray, int, Choic
     rows.refuse(
         plain & ((values % 1 != 0) | (np.abs(values) > MAX_WHOLE)),
         "action",
-        "discrete and continuous actions cannot be mixed. If the column holds choices, name it in --categorical",
+        "actions cannot be both discrete and continuous. If it holds choices, name it in --categorical",
     )
     distinct, indices = np.unique(values, axis=0, return_inverse=True)
     if len(distinct) > MAX_CHOICES:
@@ -96,16 +102,29 @@ def _combinations(rows: Rows, count: int | None) -> tuple[np.ndarray, int, Choic
         choices = list(product(*levels))
     choices = _in_the_masks_order(choices, rows.names.get("action_mask", []))
     if count not in (None, len(choices)):
-        raise UserError(f"it should have {count:,} discrete actions, and has {len(choices):,}: {described(choices)}")
+        raise UserError(
+            f"it should have {count:,} discrete actions, and has {len(choices):,}: {described(choices)}"
+        )
     positions = {choice: position for position, choice in enumerate(choices)}
-    return np.array([positions[each] for each in seen], np.int64)[indices.ravel()], len(choices), tuple(choices)
+    return (
+        np.array([positions[each] for each in seen], np.int64)[indices.ravel()],
+        len(choices),
+        tuple(choices),
+    )
 
 
 def _in_the_masks_order(choices: list[tuple[Label, ...]], masks: list[str]) -> list[tuple[Label, ...]]:
     """Where each of the mask's columns ends in a label, as can_call and can_wait do."""
     longest_first = sorted(choices, key=lambda choice: -len(str(choice[0])))
     named = [
-        next((each for each in longest_first if isinstance(each[0], str) and name.lower().endswith(each[0].lower())), None)
+        next(
+            (
+                each
+                for each in longest_first
+                if isinstance(each[0], str) and name.lower().endswith(each[0].lower())
+            ),
+            None,
+        )
         for name in masks
     ]
     matched = [each for each in named if each]

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from offpath_bench.data.logs.dataset import Logs
+from offpath_bench.data.logs.summary import action_columns
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.files import replacing
 
@@ -24,7 +25,7 @@ def require_figure_name(path: Path) -> None:
 
 
 def draw(logs: Logs, path: Path) -> None:
-    steps, names = logs.steps, logs.action_names[:MAX_ACTIONS_SHOWN]
+    steps, names = logs.steps, action_columns(logs)[:MAX_ACTIONS_SHOWN]
     rows = 1 + -(-len(names) // PANELS_A_ROW)
     figure = Figure((11, 2.8 * rows), layout="constrained")
     in_order, of_returns, of_lengths, *of_actions = (

@@ -4,80 +4,73 @@ import numpy as np
 
 from offpath_bench.data.logs import signs
 from offpath_bench.data.logs.lengths import NEXT
-from offpath_bench.data.logs.reading import Layout
+from offpath_bench.data.logs.reading import OVERRULED, Reading
 from offpath_bench.data.logs.roles import FLAGS
 from offpath_bench.data.logs.rows import BREAKS, Rows, above, below, stretches
 
 # The roles whose values stand one row below their observation.
 LATE = {"reset-first": ("action", "propensity", "reward"), "late-reward": ("reward",), "final-row": ()}
 READINGS = {
-    "reset-first": "each episode's first row has no action, so a row's action and reward led to its observation",
-    "late-reward": "each episode's first row has no reward, so a row's reward belongs to the action above",
+    "reset-first": "each episode's first row has no action, so actions and rewards are read one row up",
+    "late-reward": "each episode's first row has no reward, so rewards are read one row up",
 }
 FINAL = "that hold only an episode's final observation"
 
 
-def pair_rows(rows: Rows, layout: Layout | None) -> None:
+def pair_rows(rows: Rows, reading: Reading) -> None:
     """Afterwards each row is a step. "final_observation" has what the rows that were none tell."""
-    if layout == "steps":
-        return
-    _leave_out_held_flags(rows, forced=layout == "held-flag")
-    if layout in LATE:
+    layout, indicate = reading.layout, reading.missing == "indicate"
+    if layout != "steps":
+        _leave_out_held_flags(rows, forced=layout == "held-flag")
+    if layout and layout in LATE:
         _pair(rows, layout, _given_final_rows(rows, layout), advice=None)
-    elif found := _by_empty_cells(rows):
+    elif layout != "steps" and (found := _by_empty_cells(rows, indicate)):
         if found[0] in READINGS:
-            rows.warnings.append(f"{READINGS[found[0]]}. If that is not so, give --layout steps")
-        _pair(
-            rows,
-            *found,
-            advice=f"If a row's reward belongs to the action above it, give --layout late-reward; "
-            f"to do without these rewards, --layout {found[0]}",
-        )
-    else:
+            rows.warnings.append(f"{READINGS[found[0]]} ({OVERRULED})")
+        advice = "If a row's reward belongs to the action above it, give --layout late-reward; "
+        _pair(rows, *found, advice=f"{advice}to do without these rewards, --layout {found[0]}")
+    elif layout != "steps":
         _leave_out_resets(rows, forced=layout == "autoreset")
         if layout is None:
             signs.point_out_layouts(rows)
+    _leave_out_incomplete(rows, indicate)
 
 
-def leave_out_incomplete(rows: Rows, allowed: bool) -> None:
+def _leave_out_incomplete(rows: Rows, allowed: bool) -> None:
     """A step without its action or its reward cuts the episode."""
     for role in () if allowed else ("action", "reward"):
         rows.refuse(np.isnan(rows.values[role]), role, "give --missing indicate to leave out such rows")
     incomplete = np.isnan(rows.values["action"]).any(1) | rows.lacks("reward")
+    _keep_final_observations(rows, incomplete & ~below(rows.marked(*BREAKS, *FLAGS), True))
     rows.values["gap"] |= incomplete
-    _keep_final_observations(rows, incomplete & ~below(rows.marked("last", *FLAGS), True) & ~below(rows.values["gap"]))
-    rows.values["last"] &= ~incomplete
-    rows.values["last"][-1] = True
-    rows.values["gap"] |= above(incomplete)
     rows.leave_out(incomplete, "that lack an action or a reward", "If an empty reward means 0, fill it in")
 
 
-def _by_empty_cells(rows: Rows) -> tuple[str, np.ndarray] | None:
+def _by_empty_cells(rows: Rows, some_are_missing: bool) -> tuple[str, np.ndarray] | None:
     """The layout, and each episode's last row, which then gives only an observation."""
     no_action, no_reward = rows.lacks("action"), rows.lacks("reward")
-    if not (no_action.any() or no_reward.any()):
-        return None
-    breaks, flagged = rows.marked(*BREAKS), rows.flagged
-    # Without any other mark, the empty cells themselves part the episodes.
-    unmarked = not rows.has_ids and not flagged.any() and rows.values["last"].sum() == len(np.unique(rows.values["part"]))
-    ends = rows.values["last"] | flagged
-    starts = below(ends, True)
+    last, flagged = rows.values["last"], rows.flagged
+    ends = last | flagged
+    # Without ids, the empty cells themselves may be all that parts two episodes.
+    parting = not rows.has_ids and not some_are_missing
 
     def mostly(empty: np.ndarray, place: np.ndarray) -> bool:
         found = (empty & place).sum()
-        return found > place.sum() / 2 and (unmarked or found > empty.sum() / 2)
+        return bool(found > place.sum() / 2 and (parting or found > empty.sum() / 2))
 
-    nothing_yet = no_action & (no_reward | (rows.values["reward"] == 0))
-    candidates = {"reset-first": nothing_yet, "late-reward": no_reward & ~no_action}
-    for layout, empty in candidates.items() if "next_observation" not in rows.values else ():
-        opens = mostly(empty, starts) and empty[below(rows.values["last"], True)].mean() > 1 / 2
+    def opens(empty: np.ndarray) -> bool:
+        return mostly(empty, below(ends, True)) and empty[below(last, True)].mean() > 1 / 2
+
+    if "next_observation" not in rows.values:
+        if opens(resets := no_action & (no_reward | (rows.values["reward"] == 0))):
+            return "reset-first", ends | rows.values["gap"] | (above(resets) & parting)
         # Rewards may be empty in all rows but the last, and that is no shift.
-        if opens and (layout == "reset-first" or mostly(no_action, ends)):
-            return layout, ends | breaks | (above(empty) & unmarked)
+        if opens(no_reward & ~no_action) and mostly(no_action, ends):
+            return "late-reward", ends | rows.values["gap"] | (no_action & parting)
     # The flag stands on the final row, or on the step before it.
-    final = no_action & (ends | below(flagged) | unmarked)
-    if mostly(no_action, (ends & ~above(final)) | final) and (not unmarked or no_action[-1]):
-        return "final-row", final
+    final = no_action & (ends | below(flagged))
+    if mostly(no_action, (ends & ~above(final)) | final):
+        return "final-row", final | (no_action & parting)
     return None
 
 
@@ -85,7 +78,8 @@ def _given_final_rows(rows: Rows, layout: str) -> np.ndarray:
     last, flagged = rows.values["last"], rows.flagged
     if layout == "final-row":
         return last | (flagged & ~above(last & ~flagged & ~below(last)))
-    return last | flagged | rows.values["gap"] | above(rows.lacks("action") & (layout == "reset-first") & (not rows.has_ids))
+    resets = rows.lacks("action") & (layout == "reset-first" and not rows.has_ids)
+    return last | flagged | rows.values["gap"] | above(resets)
 
 
 def _pair(rows: Rows, layout: str, final: np.ndarray, advice: str | None) -> None:
@@ -106,7 +100,13 @@ def _pair(rows: Rows, layout: str, final: np.ndarray, advice: str | None) -> Non
     carrying = final & (np.nan_to_num(values["reward"]) != 0)
     # They are left out apart, since only those with a reward are a loss.
     rows.leave_out(final & ~carrying, FINAL)
-    rows.leave_out(carrying[~final | carrying], "whose reward has no observation and action before it" if LATE[layout] else "that hold a reward but no action", advice)
+    rows.leave_out(
+        carrying[~final | carrying],
+        "whose reward has no observation and action before it"
+        if LATE[layout]
+        else "that hold a reward but no action",
+        advice,
+    )
 
 
 def _keep_final_observations(rows: Rows, chosen: np.ndarray) -> None:
@@ -141,14 +141,18 @@ def _leave_out_held_flags(rows: Rows, forced: bool) -> None:
             # Only within a known rollout can the flag clear and the episode still be over.
             known = len(lengths) > 1 and (rows.has_ids or len(set(lengths[:-1])) == 1)
             chosen = after if known else after & repeated
-        elif after.any() and marks[after].all() and marks[starts][np.unique(rollouts[after])].mean() < 1 / 2 and after.sum() > 1:
+        elif (
+            after.any()
+            and marks[after].all()
+            and marks[starts][np.unique(rollouts[after])].mean() < 1 / 2
+            and after.sum() > 1
+        ):
             chosen = after
         else:
             continue
         if not forced:
             rows.warnings.append(
-                f"{rows.names[flag][0]!r} stays set after an end, so {chosen.sum():,} rows are left out, first "
-                f"{rows.first(chosen)}. If they are episodes of one step, give --layout steps; if the flag "
-                f"ends nothing, --column {flag}="
+                f"{rows.names[flag][0]!r} stays set after an end, so {chosen.sum():,} rows are left out, "
+                f"first {rows.first(chosen)} ({OVERRULED})"
             )
         rows.leave_out(chosen, "that come after their episode's end")

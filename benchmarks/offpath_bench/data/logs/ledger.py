@@ -21,7 +21,9 @@ class Tally:
 
     @classmethod
     def of(cls, rewards: np.ndarray) -> Self:
-        return cls(len(rewards), *(float(np.nansum(each, dtype=float)) for each in (rewards, np.abs(rewards))))
+        return cls(
+            len(rewards), *(float(np.nansum(each, dtype=float)) for each in (rewards, np.abs(rewards)))
+        )
 
     def __add__(self, other: Self) -> "Tally":
         return Tally(self.rows + other.rows, self.reward + other.reward, self.magnitude + other.magnitude)
@@ -58,9 +60,10 @@ class Ledger:
         if not self.transitions.rows:
             raise UserError(f"no step is left. {finding}")
         # Episodes of two rows lose half of both, and no more than their share.
-        if share > max(1 / 2, 1.2 * row_share) or row_share > 1 / 2:
+        most = share > max(1 / 2, 1.2 * row_share) or row_share > 1 / 2
+        if most and lost.rows > 1:
             raise UserError(finding)
-        if share > max(NOTABLE_SHARE, DISPROPORTION * row_share):
+        if most or share > max(NOTABLE_SHARE, DISPROPORTION * row_share):
             warnings.append(finding)
 
     def as_json(self) -> dict[str, Any]:

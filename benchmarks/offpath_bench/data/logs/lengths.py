@@ -19,14 +19,18 @@ def even_out(columns: Columns, splits: dict[str, np.ndarray]) -> int:
     count = len(cells)
     if count and (split := _split(splits, count)):
         columns["episode"] = {split[0]: stretches(split[1])}
-        columns.get("episode_start", {}).pop(split[0], None)
-    uneven = [(role, each) for role, own in columns.items() for each, cells in own.items() if cells.shape[:1] != (count,)]
+    uneven = [
+        (role, each)
+        for role, own in columns.items()
+        for each, cells in own.items()
+        if cells.shape[:1] != (count,)
+    ]
     ends = _ends(columns, count) if uneven else np.zeros(0, bool)
     for role, each in uneven:
         cells = columns[role][each]
         if not cells.ndim:
             columns[role][each] = _spread(role, cells[None], np.arange(count) == count - 1)
-        elif count and len(cells) - count in (1, ends.sum()) and role not in ("action", *FLAGS):
+        elif count and len(cells) - count in (1, ends.sum()) and role not in ("action", "propensity", *FLAGS):
             columns[role][each], following = _paired(cells, ends)
             if role in NEXT:
                 columns.setdefault(NEXT[role], {}).setdefault(f"next {each}", following)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from glob import glob
 from pathlib import Path
 
-from offpath_bench.data.logs.roles import natural
+from offpath_bench.data.logs.roles import listed, natural
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.files import cache_folder
 
@@ -96,7 +96,9 @@ def _in_folder(folder: Path) -> tuple[list[Path], list[Path]]:
         for path in sorted(folder.rglob("*"), key=lambda path: natural(str(path)))
         if path.is_file() and not any(part[0] in "._" for part in path.relative_to(folder).parts)
     ]
-    if datasets := [path.parents[1] for path in inside if path.name == "metadata.json" and _is_minari(path.parents[1])]:
+    if datasets := [
+        path.parents[1] for path in inside if path.name == "metadata.json" and _is_minari(path.parents[1])
+    ]:
         raise UserError(f"{folder} holds Minari datasets; give one of them, such as {datasets[0]}")
     readable = [path for path in inside if kind_of(path)]
     # Beside other logs, these are notes and settings.
@@ -105,7 +107,7 @@ def _in_folder(folder: Path) -> tuple[list[Path], list[Path]]:
         raise UserError(f"{folder} is no Minari dataset, and has no file that ends in {', '.join(KINDS)}")
     if len(examples := {kind_of(path): path for path in logs}) > 1:
         raise UserError(
-            f"{folder} has files of several kinds, such as {' and '.join(each.name for each in examples.values())}. "
+            f"{folder} has files of several kinds: {listed([each.name for each in examples.values()])}. "
             f"Choose with a pattern, such as '{logs[0].parent}/*{logs[0].suffix}'"
         )
     return logs, sorted(set(inside) - set(logs))

@@ -15,12 +15,20 @@ def find_masks(
     values = rows.values
     if "action_mask" not in values:
         if "next_action_mask" in values:
-            raise UserError("a next_action_mask needs an action_mask; name it with --column action_mask=NAMES")
+            raise UserError(
+                "a next_action_mask needs an action_mask; name it with --column action_mask=NAMES"
+            )
         return None, None
     for role in ("action_mask", "next_action_mask"):
         if role in values and values[role].shape[1] != actions.space.choices:
-            raise UserError(f"the {role} has {values[role].shape[1]} columns, and the actions are {actions.space}")
-    rows.refuse(np.isnan(values["action_mask"]), "action_mask", "a mask holds 1 for an allowed action, and 0 otherwise")
+            raise UserError(
+                f"the {role} has {values[role].shape[1]} columns, and the actions are {actions.space}"
+            )
+    rows.refuse(
+        np.isnan(values["action_mask"]),
+        "action_mask",
+        "a mask holds 1 for an allowed action, and 0 otherwise",
+    )
     masks = values["action_mask"] == 1
     if (forbidden := ~masks[np.arange(len(rows)), actions.values]).any():
         raise UserError(
@@ -34,8 +42,8 @@ def find_masks(
     unknown = ~following.any(1)
     if (guessed := unknown & bootstrapped).any():
         rows.warnings.append(
-            f"{guessed.sum():,} rows have no mask for their next observation, first {rows.first(guessed)}, "
-            "so every action counts as allowed there. If the log has one, give --column next_action_mask=NAMES"
+            f"{guessed.sum():,} rows have no mask for the next observation, first {rows.first(guessed)}, "
+            "so all actions count as allowed there. If there is one, give --column next_action_mask=NAMES"
         )
     following[unknown] = True
     return masks, following
@@ -54,4 +62,6 @@ def find_propensities(rows: Rows, actions: FoundActions) -> np.ndarray | None:
 
 def _leads_on(rows: Rows) -> np.ndarray | bool:
     values = rows.values
-    return "next_observation" not in values or np.append(leads_on(values["observation"], values["next_observation"]), False)
+    return "next_observation" not in values or np.append(
+        leads_on(values["observation"], values["next_observation"]), False
+    )

@@ -53,10 +53,14 @@ def next_observations(rows: Rows, ends: np.ndarray, indicate: bool) -> np.ndarra
 
 def find_inputs(rows: Rows, following: np.ndarray | None, task: Task | None) -> tuple[Input, ...]:
     """`following` holds the next observations that exist. Empty if every column is used as it is."""
-    observations, names, labels = rows.values["observation"], rows.names["observation"], rows.labels["observation"]
-    if task and task.spaces and (labels or task.spaces.observation_size != len(names)):
-        if counted := _task_categories(task, len(names)):
-            return tuple(map(Input, counted))
+    observations, names, labels = (
+        rows.values["observation"],
+        rows.names["observation"],
+        rows.labels["observation"],
+    )
+    unflattened = task and task.spaces and (labels or task.spaces.observation_size != len(names))
+    if task and unflattened and (counted := _task_categories(task, len(names))):
+        return tuple(map(Input, counted))
     inputs = []
     for index, name in enumerate(names):
         columns = [each[:, index] for each in (observations, following) if each is not None]
@@ -88,7 +92,9 @@ def encoded(
     for index, (each, start) in enumerate(zip(inputs, np.cumsum([0, *widths]), strict=False)):
         column, missing = values[:, index], np.isnan(values[:, index])
         if missing.any() and each.fill is None and None not in each.categories:
-            raise UserError(f"{where(int(missing.argmax()), index)} is empty or NaN, as it never is in the data")
+            raise UserError(
+                f"{where(int(missing.argmax()), index)} is empty or NaN, as it never is in the data"
+            )
         if each.categories:
             distinct, codes = np.unique(column, return_inverse=True)
             found = [
@@ -98,7 +104,10 @@ def encoded(
             positions = {label: position for position, label in enumerate(each.categories)}
             chosen = np.array([positions.get(label, -1) for label in found], int)[codes]
             if (chosen < 0).any():
-                row, known = int(chosen.argmin()), [str(label) for label in each.categories if label is not None]
+                row, known = (
+                    int(chosen.argmin()),
+                    [str(label) for label in each.categories if label is not None],
+                )
                 raise UserError(
                     f"{where(row, index)} is {found[codes[row]]!r:.60}, an unknown category; "
                     f"the known ones are {listed(known)}"
@@ -118,20 +127,23 @@ def checked_labels(rows: Rows, name: str, labels: Sequence[Label], limit: int) -
     spellings = defaultdict(list)
     for label in (each for each in labels if isinstance(each, str)):
         if re.search(r"\\x[89a-f][0-9a-f]", label):
-            raise UserError(f"column {name!r} holds text that is not UTF-8, {label:.60}; save it as CSV UTF-8")
+            raise UserError(
+                f"column {name!r} holds text that is not UTF-8, {label:.60}; save it as CSV UTF-8"
+            )
         spellings[unicodedata.normalize("NFKC", label).casefold().rstrip(".")].append(label)
     if alike := next((each for each in spellings.values() if len(each) > 1), None):
         rows.warnings.append(f"column {name!r} has {listed(alike)}, which count as different categories")
     if len(labels) > max(len(rows) / 2, 20):
-        rows.warnings.append(f"column {name!r} has {len(labels):,} categories in {len(rows):,} rows; is it free text?")
+        rows.warnings.append(
+            f"column {name!r} has {len(labels):,} categories in {len(rows):,} rows; is it free text?"
+        )
     return sorted(labels, key=lambda label: (isinstance(label, str), label))
 
 
 def _task_categories(task: Task, width: int) -> list[tuple[int, ...]] | None:
     """For a task whose observation is this many numbers: each one's values, or none if it is a quantity."""
     with closing(make_gym_env(task)) as env:
-        flattened = isinstance(env, FlattenObservation)
-        found = list(_columns(env.env.observation_space)) if flattened else []
+        found = list(_columns(env.env.observation_space)) if isinstance(env, FlattenObservation) else []
     return found if len(found) == width else None
 
 
@@ -149,9 +161,9 @@ def _columns(space: spaces.Space[object]) -> Iterator[tuple[int, ...]]:
 
 
 def _point_out_ids(rows: Rows, name: str, column: np.ndarray, alone: bool) -> None:
-    if (alone or re.search(r"(?i)(?:\b|_)(?:id|code|type)$", name)) and not (column % 1).any():
-        if 2 < len(np.unique(column)) < len(column) / 2:
-            rows.warnings.append(
-                f"the observation {name!r} holds whole numbers, and is read as a quantity. "
-                f"If they are ids, give --categorical {name}"
-            )
+    likely = (alone or re.search(r"(?i)(?:\b|_)(?:id|code|type)$", name)) and not (column % 1).any()
+    if likely and 2 < len(np.unique(column)) < len(column) / 2:
+        rows.warnings.append(
+            f"the observation {name!r} holds whole numbers, and is read as a quantity. "
+            f"If they are ids, give --categorical {name}"
+        )

@@ -3,8 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from offpath_bench.data.logs.gathering import combined_ids
-from offpath_bench.data.logs.rows import Rows, changes
+from offpath_bench.data.logs.rows import Rows, changes, combined_ids
 from offpath_bench.support.errors import UserError
 
 # Of neighbouring rows, this share must fall for a log to be newest first.
@@ -87,9 +86,13 @@ def _as_written(rows: Rows) -> np.ndarray:
     if runs <= len(ids) / 2:
         # Files that were joined end to end. To part an episode costs a step; to join two would invent one.
         if rows.has_ids:
-            rows.warnings.append("episode ids come back after other episodes; each stretch is an episode of its own")
+            rows.warnings.append(
+                "episode ids come back after other episodes; each stretch is an episode of its own"
+            )
         return order
-    rows.warnings.append("the episodes' rows are interleaved; they were gathered, and taken to be in time order")
+    rows.warnings.append(
+        "the episodes' rows are interleaved; they were gathered, and taken to be in time order"
+    )
     return order[np.argsort(ids[order], kind="stable")]
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from offpath_bench.data.logs.dataset import step_numbers
+from offpath_bench.data.logs.reading import OVERRULED
 from offpath_bench.data.logs.rows import Rows, below, changes, stretches
 
 
@@ -21,15 +22,19 @@ def leave_out_padding(rows: Rows) -> None:
     unusual = lengths > (2 * longest_inside + 5 if longest_inside else 1)
     # A state that is counted may come to rest at 0.
     measured = (values["observation"][:1000] % 1 > 0).any()
-    padding = is_blank & trailing & (
-        (after_flag & (rows.has_ids or not longest_inside))
-        | (unusual & (measured | after_flag | part_ends[run_ends]))
-        | rows.lacks("observation")[run_ends]
+    padding = (
+        is_blank
+        & trailing
+        & (
+            (after_flag & (rows.has_ids or not longest_inside))
+            | (unusual & (measured | after_flag | part_ends[run_ends]))
+            | rows.lacks("observation")[run_ends]
+        )
     )
     if (chosen := padding[runs]).any():
         rows.warnings.append(
-            f"{chosen.sum():,} rows of zeros or NaN are taken as unfilled, first {rows.first(chosen)}. "
-            "If they are steps, give --layout steps"
+            f"{chosen.sum():,} rows of zeros or NaN are taken as unfilled, first {rows.first(chosen)} "
+            f"({OVERRULED})"
         )
         rows.leave_out(chosen, "that were never filled")
 

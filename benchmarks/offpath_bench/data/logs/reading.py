@@ -31,6 +31,7 @@ MAX_MAGNITUDE = 1e12
 
 Ends = Literal["terminal", "cut"]
 Layout = Literal["steps", "reset-first", "final-row", "late-reward", "autoreset", "held-flag"]
+OVERRULED = "--layout overrules this"
 Missing = Literal["error", "indicate"]
 
 

@@ -7,12 +7,16 @@ from zipfile import BadZipFile
 
 from offpath_bench.data.logs.dataset import Logs, Steps
 from offpath_bench.data.logs.encoding import Encoding
-from offpath_bench.data.logs.locations import locate
+from offpath_bench.data.logs.locations import Paths, listed_paths, locate, shown
+from offpath_bench.data.logs.provenance import Provenance
 from offpath_bench.data.logs.reading import Reading
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.files import digest, slug
 from offpath_bench.tasks.catalog import NO_TASK, find_task
 from offpath_bench.tasks.spaces import Spaces
+
+# How the first release read every source.
+FIRST_READING = {"ends": "cut", "layout": "steps"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +26,7 @@ class LogsRecipe:
     sha256: str
     spaces: Spaces
     encoding: Encoding = field(default_factory=Encoding)
-    source: str = field(compare=False)
+    source: str | list[str] = field(compare=False)
     reading: dict[str, Any] = field(compare=False)
     task: str = field(compare=False)
     # A file with the checked steps, which is read in place of the source.
@@ -34,14 +38,16 @@ class LogsRecipe:
     # Empty for logs without action masks.
     mask_names: list[str] = field(default_factory=list, compare=False)
     has_reward: bool = field(default=True, compare=False)
+    provenance: Provenance = field(default_factory=Provenance, compare=False)
     warnings: list[str] = field(compare=False)
 
     @classmethod
-    def of(cls, logs: Logs, source: str, reading: Reading, task: str) -> Self:
+    def of(cls, logs: Logs, source: Paths, reading: Reading, task: str) -> Self:
+        located = [str(locate(each)) for each in listed_paths(source)]
         return cls(
             sha256=logs.steps.sha256,
             spaces=logs.spaces,
-            source=str(locate(source)),
+            source=located if len(located) > 1 else located[0],
             reading=reading.model_dump(include=set(Reading.model_fields), exclude_defaults=True),
             task=task,
             mean_return=float(logs.steps.returns().mean()),
@@ -51,6 +57,7 @@ class LogsRecipe:
             encoding=logs.encoding,
             mask_names=logs.mask_names,
             has_reward=logs.has_reward,
+            provenance=logs.provenance,
             warnings=logs.warnings,
         )
 
@@ -58,6 +65,10 @@ class LogsRecipe:
     def from_json(cls, stored: dict[str, Any], copy: str | None) -> Self:
         spaces, encoding = Spaces.from_json(stored["spaces"]), Encoding.from_json(stored.get("encoding"))
         settings: dict[str, Any] = stored | {"spaces": spaces, "encoding": encoding, "copy": copy}
+        settings["provenance"] = Provenance.from_json(stored.get("provenance"))
+        if "encoding" not in stored:
+            columns = {"episode_start": [], **stored["reading"].get("columns", {})}
+            settings["reading"] = stored["reading"] | FIRST_READING | {"columns": columns}
         return cls(**settings)
 
     @property
@@ -67,7 +78,7 @@ class LogsRecipe:
 
     @property
     def name(self) -> str:
-        return f"{slug(Path(self.source).stem)}-{digest(self.identity)[:8]}"
+        return f"{slug(Path(listed_paths(self.source)[0]).stem)}-{digest(self.identity)[:8]}"
 
     def read(self) -> Steps:
         if self.copy:
@@ -76,13 +87,21 @@ class LogsRecipe:
             except (BadZipFile, EOFError, KeyError) as error:
                 raise UserError(f"{self.copy} is damaged: {error}") from error
         else:
-            steps = read_source(self.source, Reading(**self.reading), self.task).steps
+            steps = read_source(
+                self.source,
+                Reading(**self.reading),
+                self.task,
+                bool(self.spaces.actions.choices),
+                not self.has_reward,
+            ).steps
         if steps.sha256 != self.sha256:
-            raise UserError(f"{self.copy or self.source} has changed since the run was planned")
+            raise UserError(f"{self.copy or shown(self.source)} has changed since the run was planned")
         return steps
 
 
-def read_source(source: str, reading: Reading, task: str, discrete: bool = False) -> Logs:
+def read_source(
+    source: Paths, reading: Reading, task: str, discrete: bool = False, clones: bool = False
+) -> Logs:
     from offpath_bench.data.logs.sources import read_logs
 
-    return read_logs(source, reading, None if task == NO_TASK else find_task(task), discrete)
+    return read_logs(source, reading, None if task == NO_TASK else find_task(task), discrete, clones)

@@ -47,7 +47,9 @@ def find_roles(names: Sequence[str], given: Given, needs_reward: bool) -> Roles:
         if role not in given:
             roles[role] = _in_order(role, spelled)
     for role in _roles_in_parts(roles):
-        roles[role] = sorted((name for name in names if name not in taken and _is_part(name, role)), key=natural)
+        roles[role] = sorted(
+            (name for name in names if name not in taken and _is_part(name, role)), key=natural
+        )
     roles = {role: found for role, found in roles.items() if found}
     for role in ("observation", "action", *["reward"] * (needs_reward and "reward" not in given)):
         if role not in roles:
@@ -80,10 +82,10 @@ def ignored(names: Sequence[str], roles: Roles) -> list[str]:
     return [name for name in names if name and name not in used]
 
 
-def suspicious(unused: Sequence[str], given: Given) -> list[str]:
-    """Ignored columns that a user may think are read."""
-    starts = [start for role, start in SUSPICIOUS.items() if role not in given]
-    return [name for name in unused if any(re.match(start, name, re.IGNORECASE) for start in starts)]
+def suspicious(unused: Sequence[str], given: Given) -> dict[str, str]:
+    """Ignored columns that a user may think are read, with their likely roles."""
+    starts = {role: start for role, start in SUSPICIOUS.items() if role not in given}
+    return {name: role for name in unused for role, start in starts.items() if re.match(start, name, re.I)}
 
 
 def listed(names: Sequence[str]) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 
 from offpath_bench.data.logs.encoding import Label
 from offpath_bench.data.logs.ledger import Ledger
@@ -66,8 +67,13 @@ class Rows:
             return
         self.ledger.leave_out(self.values["reward"][chosen], reason, advice)
         kept = np.flatnonzero(~chosen)
-        breaks = {role: np.logical_or.reduceat(self.values[role], kept) for role in BREAKS if role in self.values}
+        breaks = {
+            role: np.logical_or.reduceat(self.values[role], kept) for role in BREAKS if role in self.values
+        }
         self.take(kept)
+        if breaks:
+            # A gap at the start of one episode is no gap in the one before.
+            breaks["gap"] &= self.values["gap"] | ~self.values["last"]
         self.values |= breaks
 
     def refuse(self, bad: np.ndarray, role: str, rule: str) -> None:
@@ -96,3 +102,12 @@ def changes(ids: np.ndarray) -> np.ndarray:
 def stretches(ends: np.ndarray) -> np.ndarray:
     """For each row, the number of the stretch that it lies in."""
     return np.cumsum(below(ends))
+
+
+def combined_ids(first: np.ndarray, *others: np.ndarray) -> np.ndarray:
+    """Ids of several columns as one, numbered in the order of their first rows. A missing one is -1."""
+    ids = first
+    for other in others:
+        missing = (ids < 0) | (other < 0)
+        ids = np.where(missing, -1, pd.factorize(ids * (other.max() + 1) + other)[0])
+    return ids

@@ -61,11 +61,17 @@ class Selection:
     def has_actions(self, names: Sequence[str]) -> bool:
         return has_role(names, self.given, "action")
 
-    def __call__(self, names: Sequence[str], dated: Sequence[str]) -> dict[str, Literal["numbers", "text", "any"]]:
+    def __call__(
+        self, names: Sequence[str], dated: Sequence[str]
+    ) -> dict[str, Literal["numbers", "text", "any"]]:
         chosen = self.among(names, dated)
-        kinds: dict[str, Literal["numbers", "text", "any"]] = dict.fromkeys(chosen.splits + chosen.clocks, "any")
+        kinds: dict[str, Literal["numbers", "text", "any"]] = dict.fromkeys(
+            chosen.splits + chosen.clocks, "any"
+        )
         for role, own in chosen.roles.items():
-            kinds |= {name: "text" if role in IDS or name in chosen.categorical else "numbers" for name in own}
+            kinds |= {
+                name: "text" if role in IDS or name in chosen.categorical else "numbers" for name in own
+            }
         return kinds
 
     def among(self, names: Sequence[str], dated: Sequence[str] = ()) -> Chosen:
@@ -79,7 +85,9 @@ class Selection:
         categorical = {name for pattern in self.reading.categorical for name in like(names, pattern)}
         pairs = zip(roles["observation"], roles.get("next_observation", ()), strict=False)
         categorical |= {following for name, following in pairs if name in categorical}
-        splits = [name for name in names if re.fullmatch(SPLITS, name, re.IGNORECASE) and "episode" not in roles]
+        splits = [
+            name for name in names if re.fullmatch(SPLITS, name, re.IGNORECASE) and "episode" not in roles
+        ]
         unused = ignored(names, roles) if "time" not in self.given else []
         clocks = [name for name in unused if name in dated or re.search(CLOCK, name, re.IGNORECASE)]
         return Chosen(roles, categorical, splits, clocks[:MAX_CLOCKS])

@@ -3,6 +3,7 @@
 import numpy as np
 
 from offpath_bench.data.logs.dataset import step_numbers
+from offpath_bench.data.logs.reading import OVERRULED
 from offpath_bench.data.logs.roles import FLAGS
 from offpath_bench.data.logs.rows import BREAKS, Rows, above, below
 
@@ -33,10 +34,14 @@ def reset_rows(rows: Rows, forced: bool) -> np.ndarray:
     share, size = (jumps.out_of(index - 1) < leap).mean(), np.median(leap) / jumps.usual
     rare = _by_chance(unrewarded, suspects, ~after_end) < CHANCE
     leaping = share >= 0.9 and size > 2
-    if (rare and share >= 0.8 and size > 1.5) or (rare and stored and share > 0.2) or (leaping and len(index) >= 8):
+    if (
+        (rare and share >= 0.8 and size > 1.5)
+        or (rare and stored and share > 0.2)
+        or (leaping and len(index) >= 8)
+    ):
         rows.warnings.append(
             f"{suspects.sum():,} rows after an end only reset the env, and are left out, first "
-            f"{rows.first(suspects)}. If they are steps, give --layout steps"
+            f"{rows.first(suspects)} ({OVERRULED})"
         )
         return suspects
     if (rare and share > 0.2) or (leaping and len(index) >= 2):
@@ -59,17 +64,25 @@ def _point_out_placeholders(rows: Rows, ends: np.ndarray) -> None:
     actions, starts = rows.values["action"], below(ends, True)
     for index, labels in rows.labels["action"].items():
         actions = actions.copy()
-        actions[:, index] = np.isin(actions[:, index], [code for code, each in enumerate(labels) if each not in (0, -1)])
+        actions[:, index] = np.isin(
+            actions[:, index], [code for code, each in enumerate(labels) if each not in (0, -1)]
+        )
     unrewarded = rows.values["reward"] == 0
     edges = {
         "first": (starts, unrewarded, "hold only the reset's observation, give --layout reset-first"),
-        "last": (ends, unrewarded | ("reward" in rows.names), "hold only the final observation, give --layout final-row"),
+        "last": (
+            ends,
+            unrewarded | ("reward" in rows.names),
+            "hold only the final observation, give --layout final-row",
+        ),
     }
     for filler in (0, -1):
         for edge, (place, plausible, advice) in edges.items():
             idle = (actions == filler).all(1) & plausible
             if idle[place].all() and _by_chance(idle, place, ~place) < CHANCE and place.sum() > 2:
-                rows.warnings.append(f"each episode's {edge} row has an action of {filler}. If those rows {advice}")
+                rows.warnings.append(
+                    f"each episode's {edge} row has an action of {filler}. If those rows {advice}"
+                )
 
 
 def _point_out_held_flags(rows: Rows, ends: np.ndarray) -> None:

@@ -19,8 +19,8 @@ from offpath_bench.data.logs.assembly import assemble
 from offpath_bench.data.logs.dataset import Logs
 from offpath_bench.data.logs.formats import arrays
 from offpath_bench.data.logs.formats.minari_files import read_minari
-from offpath_bench.data.logs.gathering import Gathering
 from offpath_bench.data.logs.locations import KINDS, Paths, files_of, kind_of, shown
+from offpath_bench.data.logs.parts import Parts
 from offpath_bench.data.logs.reading import Reading
 from offpath_bench.data.logs.roles import listed
 from offpath_bench.data.logs.selection import Selection
@@ -50,36 +50,47 @@ DAMAGE = (
 
 
 def read_logs(
-    source: LogSource, reading: Reading, task: Task | None = None, discrete: bool = False, clones: bool = False
+    source: LogSource,
+    reading: Reading,
+    task: Task | None = None,
+    discrete: bool = False,
+    clones: bool = False,
 ) -> Logs:
-    """For an algorithm that needs `discrete` actions, whole numbers are choices. One that `clones` needs no reward."""
+    """For a `discrete` algorithm, whole numbers are choices. One that `clones` needs no reward."""
     if task and task.spaces is None:
         raise UserError(
             f"logs cannot have the task {task.name}: {task.unsupported or 'it is not from Gymnasium'}"
         )
     selection = Selection(reading, needs_reward=not clones)
-    gathering = Gathering(selection)
+    parts = Parts(selection)
     if isinstance(source, pd.DataFrame | Mapping):
-        table = read_frame(source, selection) if isinstance(source, pd.DataFrame) else read_mapping(source, selection)
-        gathering.add([table])
-        return assemble(gathering, False, task, discrete)
-    if not all(isinstance(each, str | Path) for each in (source if isinstance(source, list | tuple) else [source])):
+        table = (
+            read_frame(source, selection)
+            if isinstance(source, pd.DataFrame)
+            else read_mapping(source, selection)
+        )
+        parts.add([table])
+        return assemble(parts, False, task, discrete)
+    if not all(
+        isinstance(each, str | Path) for each in (source if isinstance(source, list | tuple) else [source])
+    ):
         raise TypeError(
-            f"a source is a path, a list of paths, a DataFrame or a mapping of arrays, not a {type(source).__name__}"
+            f"a source is a path, a list of paths, a DataFrame or a mapping of arrays, "
+            f"not a {type(source).__name__}"
         )
     files, passed_over = files_of(source)
     with _naming(shown(source)):
         if passed_over:
-            gathering.warnings.append(f"these files are not read: {listed([each.name for each in passed_over])}")
+            parts.warnings.append(f"these files are not read: {listed([each.name for each in passed_over])}")
         if len(files) == 1:
-            gathering.add(_read_file(files[0], selection))
+            parts.add(_read_file(files[0], selection))
         else:
-            _add_files(gathering, files)
-        return assemble(gathering, 1 < len(gathering.places) <= len(files), task, discrete)
+            _add_files(parts, files)
+        return assemble(parts, 1 < len(parts) <= len(files), task, discrete)
 
 
-def _add_files(gathering: Gathering, files: Sequence[Path]) -> None:
-    selection, root = gathering.selection, commonpath(files)
+def _add_files(parts: Parts, files: Sequence[Path]) -> None:
+    selection, root = parts.selection, commonpath(files)
     by_file = any("file" in names for names in selection.reading.columns.values())
     for path in files:
         name = path.relative_to(root).as_posix()
@@ -88,9 +99,9 @@ def _add_files(gathering: Gathering, files: Sequence[Path]) -> None:
         selection.constants = partitions | ({"file": name} if by_file else {})
         with _naming(name):
             try:
-                gathering.add(_read_file(path, selection), f"{name}, ")
+                parts.add(_read_file(path, selection), f"{name}, ")
             except NoRows:
-                gathering.warnings.append(f"{name} has no rows")
+                parts.warnings.append(f"{name} has no rows")
 
 
 def _read_file(path: Path, selection: Selection) -> Iterable[Table]:

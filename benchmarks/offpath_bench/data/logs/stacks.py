@@ -22,7 +22,10 @@ def unstacked(table: Table, roles: Roles, time_axis: int | None) -> Iterator[Tab
     probe = scalars[0] if scalars else table.columns[roles["action"][0]]
     if probe.ndim == 1 and is_ragged(probe) and is_ragged(observations):
         axis = 1
-    elif not (_is_stacked(probe, observations, table.columns[roles["action"][0]]) and (scalars or time_axis is not None)):
+    elif not (
+        _is_stacked(probe, observations, table.columns[roles["action"][0]])
+        and (scalars or time_axis is not None)
+    ):
         yield table
         return
     else:
@@ -31,14 +34,18 @@ def unstacked(table: Table, roles: Roles, time_axis: int | None) -> Iterator[Tab
     for index in range(count):
         columns = {name: _slice(cells, index, axis, count) for name, cells in table.columns.items()}
         label = table.place(index) if axis else f"env {index}"
-        yield replace(table, columns=columns, place=(label.replace("{", "{{").replace("}", "}}") + ", step {}").format)
+        yield replace(
+            table, columns=columns, place=(label.replace("{", "{{").replace("}", "}}") + ", step {}").format
+        )
         table = replace(table, warnings=[])
 
 
 def _is_stacked(probe: np.ndarray, *others: np.ndarray) -> bool:
     if probe.ndim < 2 or probe.shape[1] == 1:
         return False
-    extra = [np.subtract(each.shape[:2], probe.shape[:2]).tolist() if each.ndim > 1 else None for each in others]
+    extra = [
+        np.subtract(each.shape[:2], probe.shape[:2]).tolist() if each.ndim > 1 else None for each in others
+    ]
     return all(each in ([0, 0], [0, 1], [1, 0]) for each in extra)
 
 
@@ -66,7 +73,9 @@ def _find_time_axis(table: Table, roles: Roles, shape: tuple[int, ...]) -> int:
     if observations.dtype.kind in "biuf":
         sample = observations[:1000, :1000].astype(float)
         sample /= np.nanstd(sample, (0, 1)) + 1e-12
-        changes = [np.nanmean(np.abs(np.diff(sample, axis=axis))) if shape[axis] > 1 else np.inf for axis in (0, 1)]
+        changes = [
+            np.nanmean(np.abs(np.diff(sample, axis=axis))) if shape[axis] > 1 else np.inf for axis in (0, 1)
+        ]
         if changes[longer] * SMOOTHER < changes[1 - longer]:
             table.warnings.append(
                 f"the arrays have shape {shape[:2]}, and the steps are taken to run along axis {longer}. "

@@ -35,8 +35,9 @@ class Header:
 def find_header(path: Path, score: Score) -> Header:
     """The first of the rows with the best score, so that a title above it is passed over."""
     with open_bytes(path) as file:
-        head = file.read(SAMPLED_BYTES).decode("utf-8-sig", "backslashreplace")
-    if "\0" in head[:4]:
+        start = file.read(SAMPLED_BYTES)
+    head = start.decode("utf-8-sig", "backslashreplace")
+    if 0 in start[:8]:
         raise UserError("it is not UTF-8 text; save it as CSV UTF-8")
     delimiters = [each for each in DELIMITERS if each in head] or [" "]
     # NumPy's `savetxt` writes the header as a comment.

@@ -43,7 +43,11 @@ def read_hdf5(path: Path, selection: Selection) -> Iterator[Table]:
             yield from d3rlpy_files.read_second(file, selection)
             return
         sizes: dict[str, int] = {}
-        file.visititems(lambda name, item: sizes.update({name: item.size or 0}) if isinstance(item, h5py.Dataset) else None)
+        file.visititems(
+            lambda name, item: (
+                sizes.update({name: item.size or 0}) if isinstance(item, h5py.Dataset) else None
+            )
+        )
         if "discrete_action" in sizes:
             names = d3rlpy_files.describe_first(file, list(sizes), selection)
             require_memory(sum(sizes.values()))
@@ -51,7 +55,11 @@ def read_hdf5(path: Path, selection: Selection) -> Iterator[Table]:
             return
         groups = _episode_groups(list(sizes), selection) or {"": list(sizes)}
         require_memory(
-            sum(sizes[group + name] for group, names in groups.items() for name in selection(names, ()).keys() & names)
+            sum(
+                sizes[group + name]
+                for group, names in groups.items()
+                for name in selection(names, ()).keys() & names
+            )
         )
         for group, names in groups.items():
             yield _table(file, group, names, selection, _within(group) if group else from_zero)
@@ -64,12 +72,18 @@ def _episode_groups(names: list[str], selection: Selection) -> dict[str, list[st
         for name in names:
             if len(parts := name.split("/", depth)) > depth:
                 groups[name.removesuffix(parts[-1])].append(parts[-1])
-        found = {group: groups[group] for group in sorted(groups, key=natural) if selection.has_actions(groups[group])}
+        found = {
+            group: groups[group]
+            for group in sorted(groups, key=natural)
+            if selection.has_actions(groups[group])
+        }
         if found:
             parents = {group.rstrip("/").rpartition("/")[0] for group in found}
             for group in groups.keys() - found.keys():
                 if group.rstrip("/").rpartition("/")[0] in parents and selection.score(groups[group]):
-                    raise UserError(f"the group {group.rstrip('/')!r} has no actions, and others beside it do")
+                    raise UserError(
+                        f"the group {group.rstrip('/')!r} has no actions, and others beside it do"
+                    )
             return found
     return {}
 

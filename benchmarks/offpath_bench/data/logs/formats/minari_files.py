@@ -41,7 +41,9 @@ def read_minari(data_folder: Path, selection: Selection) -> Iterator[Table]:
     if not {"observation_space", "action_space"} <= metadata.keys():
         raise UserError("its metadata.json has no observation_space or no action_space")
     dataset = minari.MinariDataset(data_folder)
-    seen, acted = (list(_leaves(f"{key}s", json.loads(metadata[f"{key}_space"]))) for key in ("observation", "action"))
+    seen, acted = (
+        list(_leaves(f"{key}s", json.loads(metadata[f"{key}_space"]))) for key in ("observation", "action")
+    )
     _describe(selection.facts, data_folder, metadata, dataset)
     require_memory(dataset.total_steps * (2 * spaces.flatdim(dataset.observation_space) + len(acted)))
     infos = any(names for role, names in selection.given.items() if role in IN_INFOS)
@@ -69,28 +71,40 @@ def read_minari(data_folder: Path, selection: Selection) -> Iterator[Table]:
         selection.facts.warnings.append(f"these episodes lack their final observation: {listed(unfinished)}")
     if steps != dataset.total_steps:
         selection.facts.warnings.append(
-            f"its episodes have {steps:,} steps, and its metadata's total_steps says {dataset.total_steps:,}; "
+            f"its episodes have {steps:,} steps, and its total_steps says {dataset.total_steps:,}; "
             "the dataset may be incomplete"
         )
 
 
-def _describe(facts: Facts, data_folder: Path, metadata: dict[str, Any], dataset: minari.MinariDataset) -> None:
+def _describe(
+    facts: Facts, data_folder: Path, metadata: dict[str, Any], dataset: minari.MinariDataset
+) -> None:
     seen, acted = dataset.observation_space, dataset.action_space
     if not seen.is_np_flattenable:
         raise UserError(f"its observations are {seen}, which make no vector")
     parts = [space for _, space in _leaves("", json.loads(metadata["action_space"]))]
-    facts.discrete = all(isinstance(each, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary) for each in parts)
+    facts.discrete = all(
+        isinstance(each, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary) for each in parts
+    )
     if not (facts.discrete or isinstance(acted, spaces.Box)):
         raise UserError(f"its actions are {acted}, neither a vector nor discrete")
     facts.actions = Actions.of(acted)
-    facts.provenance = Provenance(*(json.loads(metadata.get(key) or "{}") for key in ("env_spec", "eval_env_spec")))
+    facts.provenance = Provenance(
+        *(json.loads(metadata.get(key) or "{}") for key in ("env_spec", "eval_env_spec"))
+    )
     if own := metadata.get("offpath"):
         require_format(data_folder, own.get("format_version"), FORMAT_VERSION)
     if own and "observation_names" in own:
         facts.encoding = Encoding.from_json(own.get("encoding"))
-        facts.names = {role: own[f"{role}_names"] for role in ("observation", "action", "action_mask") if own.get(f"{role}_names")}
+        facts.names = {
+            role: own[f"{role}_names"]
+            for role in ("observation", "action", "action_mask")
+            if own.get(f"{role}_names")
+        }
         facts.columns = own.get("columns", {})
-        facts.provenance = Provenance.from_json(own.get("provenance") or (own["task"] and {"collected": {"id": own["task"]}}))
+        facts.provenance = Provenance.from_json(
+            own.get("provenance") or ({"collected": {"id": own["task"]} if own["task"] else {}})
+        )
 
 
 def _leaves(name: str, stored: dict[str, Any]) -> Iterator[Leaf]:
@@ -103,7 +117,9 @@ def _leaves(name: str, stored: dict[str, Any]) -> Iterator[Leaf]:
         yield name, deserialize_space(stored)
 
 
-def _episodes(dataset: minari.MinariDataset, data_folder: Path, infos: bool) -> Iterator[dict[str, np.ndarray]]:
+def _episodes(
+    dataset: minari.MinariDataset, data_folder: Path, infos: bool
+) -> Iterator[dict[str, np.ndarray]]:
     """Each one's arrays, with nested names joined by points."""
 
     def wanted(names: Any, _: Any) -> dict[str, Any]:
@@ -115,7 +131,9 @@ def _episodes(dataset: minari.MinariDataset, data_folder: Path, infos: bool) -> 
         return
     # Minari's own reader takes each 32,768 rows of these for an episode.
     for number in range(dataset.total_episodes):
-        files = pyarrow.dataset.dataset(data_folder / str(number), format=kind, ignore_prefixes=["_", ".", "metadata"])
+        files = pyarrow.dataset.dataset(
+            data_folder / str(number), format=kind, ignore_prefixes=["_", ".", "metadata"]
+        )
         columns = read_arrow(files.to_table(), wanted).columns
         # All columns have the observations' length, and the others are padded to it.
         length = next(iter(dataset.storage.get_episode_metadata([number])))["total_steps"]

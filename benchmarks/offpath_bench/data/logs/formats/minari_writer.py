@@ -1,8 +1,10 @@
 """Storing logs as a Minari dataset."""
 
+from dataclasses import asdict
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import h5py
 import minari
@@ -12,9 +14,10 @@ from h5py import h5a, h5d, h5g, h5s, h5t
 from minari.dataset.minari_storage import MinariStorage
 
 from offpath_bench.data.destination import new_folder
-from offpath_bench.data.logs.boundaries import leads_on
+from offpath_bench.data.logs.breaks import leads_on
 from offpath_bench.data.logs.dataset import Logs
-from offpath_bench.data.logs.formats.minari_files import FORMAT_VERSION
+from offpath_bench.data.logs.formats.minari_files import FORMAT_VERSION, IN_INFOS
+from offpath_bench.data.logs.provenance import Provenance
 from offpath_bench.support.versions import versions
 
 
@@ -27,6 +30,9 @@ def write_minari(logs: Logs, folder: Path, dataset_id: str, task: str | None) ->
         ends |= np.append(~leads_on(steps.observations, steps.next_observations), True)[rows]
     last_rows = rows[ends]
     bounds = np.append(0, np.flatnonzero(ends) + 1)
+    optional = (steps.action_masks, steps.next_action_masks, steps.propensities, steps.groups)
+    infos = {role: each for role, each in zip(IN_INFOS, optional, strict=True) if each is not None}
+    provenance = Provenance({"id": task}) if task and not logs.provenance.collected else logs.provenance
     with new_folder(folder) as scratch:
         seen = Box(-np.inf, np.inf, (logs.spaces.observation_size,), np.float32)
         storage = MinariStorage.new(scratch / "data", seen, logs.spaces.actions.gym_space())
@@ -43,26 +49,39 @@ def write_minari(logs: Logs, folder: Path, dataset_id: str, task: str | None) ->
                     "terminations": steps.terminated[own],
                     "truncations": ends[start:stop] & ~steps.terminated[own],
                 }
-                _write_episode(file, number, arrays)
-        record = {
+                _write_episode(file, number, arrays, {role: each[own] for role, each in infos.items()})
+        record: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
             "task": task,
             "observation_names": logs.observation_names,
             "action_names": logs.action_names,
+            "action_mask_names": logs.mask_names,
+            "encoding": asdict(logs.encoding),
+            "columns": {role: [f"infos.{role}"] for role in infos}
+            | ({} if logs.has_reward else {"reward": []}),
+            "provenance": asdict(provenance),
             "warnings": logs.warnings,
             "versions": versions(),
         }
-        counts = {"total_steps": len(rows), "total_episodes": len(last_rows)}
+        counts = {
+            "total_steps": len(rows),
+            "total_episodes": len(last_rows),
+            "dataset_size": storage.get_size(),
+        }
         storage.update_metadata(
             {"dataset_id": dataset_id, "minari_version": minari.__version__, **counts, "offpath": record}
         )
     return len(rows), len(last_rows)
 
 
-def _write_episode(file: h5py.File, number: int, arrays: dict[str, np.ndarray]) -> None:
+def _write_episode(
+    file: h5py.File, number: int, arrays: dict[str, np.ndarray], infos: dict[str, np.ndarray]
+) -> None:
     """With h5py's low-level calls, since a log may have a great many short episodes."""
     group = h5g.create(file.id, f"episode_{number}".encode())
-    for name, array in arrays.items():
+    # Minari cannot print an episode without it.
+    h5g.create(group, b"infos")
+    for name, array in (arrays | {f"infos/{role}": each for role, each in infos.items()}).items():
         kind, shape = _hdf5_type(array.dtype), h5s.create_simple(array.shape)
         h5d.create(group, name.encode(), kind, shape).write(
             h5s.ALL, h5s.ALL, np.ascontiguousarray(array), kind
@@ -71,8 +90,6 @@ def _write_episode(file: h5py.File, number: int, arrays: dict[str, np.ndarray]) 
         h5a.create(group, name.encode(), h5t.NATIVE_INT64, h5s.create(h5s.SCALAR)).write(
             np.array(count, np.int64)
         )
-    # Minari cannot print an episode without it.
-    h5g.create(group, b"infos")
 
 
 @cache

@@ -1,0 +1,82 @@
+"""New rows in a log's own columns, as the input of a policy that learned from it."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from offpath_bench.data.logs.cells import column_names, read_cells
+from offpath_bench.data.logs.encoding import Label
+from offpath_bench.data.logs.observations import encoded
+from offpath_bench.data.logs.reading import MAX_MAGNITUDE
+from offpath_bench.data.logs.recipe import LogsRecipe
+from offpath_bench.data.logs.roles import listed
+from offpath_bench.data.tables.frames import read_frame, read_mapping
+from offpath_bench.data.tables.labels import factorized
+from offpath_bench.data.tables.table import Table
+from offpath_bench.support.errors import UserError
+
+
+def read_request(source: pd.DataFrame | Mapping[str, Any], logs: LogsRecipe) -> dict[str, np.ndarray]:
+    """The encoded observations, and the action masks if the log had any."""
+    names, inputs = logs.observation_names, logs.encoding.inputs_for(logs.observation_names)
+    wanted = {each for name in names + logs.mask_names for each in (name, _vector_name(name))}
+
+    def choose(present: Sequence[str], _: Sequence[str]) -> dict[str, Any]:
+        if twice := [name for name in wanted if present.count(name) > 1]:
+            raise UserError(f"the column {twice[0]!r} is there twice")
+        return dict.fromkeys(wanted, "any")
+
+    if not isinstance(source, pd.DataFrame | Mapping):
+        raise TypeError(f"the rows are a DataFrame or a mapping of arrays, not a {type(source).__name__}")
+    table = read_frame(source, choose) if isinstance(source, pd.DataFrame) else read_mapping(source, choose)
+    if len({cells.shape[:1] for cells in table.columns.values()}) > 1 or any(
+        not each.size or not each.ndim for each in table.columns.values()
+    ):
+        raise UserError("each column must have the same number of rows, and at least one")
+    categorical = {name for name, each in zip(names, inputs, strict=True) if each.categories}
+    columns = _columns(table, names, "observation", categorical)
+    labels: dict[int, list[Label]] = {}
+    for index, name in enumerate(names):
+        if name in categorical:
+            codes, labels[index] = factorized(columns[index])
+            columns[index] = np.where(codes < 0, np.nan, codes)
+        elif (bad := np.abs(columns[index]) > np.float64(MAX_MAGNITUDE)).any():
+            raise UserError(f"{table.where(name)(int(bad.argmax()))} is not within ±{MAX_MAGNITUDE:g}")
+    values = np.column_stack(columns).astype(np.float32)
+    request = {
+        "observation": encoded(values, labels, inputs, lambda row, column: table.where(names[column])(row))
+    }
+    if logs.mask_names:
+        masks = np.column_stack(_columns(table, logs.mask_names, "action_mask", set()))
+        if (bad := ~np.isin(masks, (0, 1)).all(1) | ~masks.any(1)).any():
+            raise UserError(
+                f"the mask of {table.place(int(bad.argmax()))} must hold 0s and 1s, and allow an action"
+            )
+        request["action_mask"] = masks == 1
+    return request
+
+
+def _vector_name(name: str) -> str:
+    return re.sub(r"\[[0-9]+\]$", "", name)
+
+
+def _columns(table: Table, names: list[str], role: str, categorical: set[str]) -> list[np.ndarray]:
+    found: dict[str, np.ndarray] = {}
+    labelled = categorical | set(map(_vector_name, categorical))
+    for own in table.columns.keys() & {*names, *map(_vector_name, names)}:
+        cells = (
+            read_cells(table, own, role, True)
+            if own in labelled
+            else table.numbers(own, role == "action_mask")
+        )
+        flat = column_names(own, math.prod(cells.shape[1:]))
+        if own not in names and set(flat) - set(names):
+            raise UserError(f"{own!r} has {len(flat)} numbers a row, unlike the log's")
+        found |= dict(zip(flat, cells.reshape(len(cells), -1).T, strict=True))
+    if absent := [name for name in names if name not in found]:
+        raise UserError(f"the policy needs {listed(absent)}. The columns are {listed(table.names)}")
+    return [found[name] for name in names]
