@@ -1,7 +1,10 @@
 """A small log whose observations encode (episode, step), and ways to look at what was read."""
 
+import h5py
+import minari
 import numpy as np
 import pandas as pd
+from minari.dataset.minari_storage import MinariStorage
 
 from offpath_bench.data.logs.reading import Reading
 from offpath_bench.data.logs.sources import read_logs
@@ -37,6 +40,25 @@ def arrays(frame):
     columns = {"rewards": "reward", "terminals": "terminated", "timeouts": "truncated"}
     found = vectors | {name: frame[column].to_numpy() for name, column in columns.items()}
     return {name: np.array(array) for name, array in found.items() if array.size}
+
+
+def hdf5(path, content):
+    with h5py.File(path, "w") as file:
+        file.update(content)
+    return path
+
+
+def npz(path, content):
+    np.savez(path, **content)
+    return path
+
+
+def in_minari(folder, episodes, observation_space, action_space, **settings):
+    folder.mkdir(exist_ok=True)
+    storage = MinariStorage.new(folder / "data", observation_space, action_space, **settings)
+    storage.update_episodes(episodes)
+    storage.update_metadata({"dataset_id": "test-v0", "minari_version": minari.__version__})
+    return folder
 
 
 def read(source, task=None, **options):

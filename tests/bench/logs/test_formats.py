@@ -14,7 +14,6 @@ import pytest
 import torch
 from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
-from minari.dataset.minari_storage import MinariStorage
 from torchrl.data import SliceSampler
 
 from offpath import BCQLoss, PCLLoss
@@ -23,25 +22,7 @@ from offpath_bench.data.logs.formats.minari_writer import write_minari
 from offpath_bench.data.logs.summary import summarize
 from offpath_bench.support.errors import UserError
 from offpath_bench.tasks.spaces import Actions
-from tests.bench.logs.samples import arrays, read, table, transitions, warned
-
-
-def hdf5(path, content):
-    with h5py.File(path, "w") as file:
-        file.update(content)
-    return path
-
-
-def npz(path, content):
-    np.savez(path, **content)
-    return path
-
-
-def in_minari(folder, episodes, observation_space, action_space):
-    storage = MinariStorage.new(folder / "data", observation_space, action_space)
-    storage.update_episodes(episodes)
-    storage.update_metadata({"dataset_id": "test-v0", "minari_version": minari.__version__})
-    return folder
+from tests.bench.logs.samples import arrays, hdf5, in_minari, npz, read, table, transitions, warned
 
 
 @pytest.mark.parametrize("stored_next", [False, True])

@@ -1,13 +1,15 @@
 """Columns' names, and tables as people save them."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from offpath_bench.support.errors import UserError
-from tests.bench.logs.samples import read, table, transitions
+from tests.bench.logs.samples import read, table, transitions, warned
 
 CLEAN = table().assign(reward=lambda frame: frame["reward"] * 100 + 0.25)
 TEXT = CLEAN.to_csv(index=False)
+NOTED = CLEAN.assign(note="").to_csv(index=False)
 EUROPEAN = CLEAN.to_csv(index=False, sep=";", decimal=",")
 
 
@@ -60,6 +62,10 @@ SAVED = {
     "an index column": CLEAN.to_csv(),
     "trailing delimiters": TEXT.replace("\n", ",\n"),
     "spaces": TEXT.replace(",", " , "),
+    "a wrapped header": CLEAN.set_index(pd.Index(range(10), name="Pressure\n(bar)")).to_csv(),
+    "a quote within a note": CLEAN.assign(note="a").to_csv().replace(",a\n", ',pipe 5"\n'),
+    "a note of several lines and commas": CLEAN.assign(note="a, b, c, d,\ne, f, g, h, i, j, k").to_csv(),
+    "some trailing delimiters": TEXT.replace("True\n", "True,,\n"),
     "a minus sign": TEXT.replace("-", "−"),
     "notes in Windows-1252": CLEAN.assign(note='20 °C, "warm"\nday').to_csv(index=False).encode("cp1252"),
 }
@@ -69,6 +75,17 @@ SAVED = {
 def test_a_table_as_a_spreadsheet_saves_it_equals_the_clean_one(tmp_path, monkeypatch, name):
     monkeypatch.setattr("offpath_bench.data.tables.csv_files.BLOCK_BYTES", 160)
     assert transitions(saved(tmp_path, SAVED[name])) == transitions(CLEAN)
+
+
+def test_a_row_with_a_cell_too_few_is_pointed_out(tmp_path):
+    logs = read(saved(tmp_path, NOTED.replace("1100.25,False,False,", "1100.25,False,False")))
+    assert warned(logs, "fewer cells than the header, first row 6")
+
+
+def test_a_quote_that_stays_open_past_a_block_is_refused_with_its_row(tmp_path, monkeypatch):
+    monkeypatch.setattr("offpath_bench.data.tables.csv_files.BLOCK_BYTES", 100)
+    with pytest.raises(UserError, match=r"row 4 .*quote"):
+        read(saved(tmp_path, NOTED.replace("True,False,\n", 'True,False,"odd\n', 1)))
 
 
 def test_a_number_that_reads_two_ways_needs_the_decimal_mark(tmp_path):
@@ -96,6 +113,18 @@ REFUSED = [
     (TEXT.replace("1100.25", "1100,25"), "row 6 has more cells"),
     (TEXT.replace("1100.25", "1,100,25"), "row 6 has more cells"),
     (TEXT.replace(",0.25,False", ",0,2,5,False", 1), "row 2 has more cells"),
+    (NOTED.replace("1100.25,False,False,", "1100,25,0,0,"), "row 6 has more cells"),
+    (
+        NOTED.replace("\n", ",\n").replace("note,", "note").replace("1100.25", "1100,25"),
+        "row 6 has more cells",
+    ),
+    (NOTED.replace("True,False,\n", 'True,False,"odd\n', 1), r"row 4 opens a quote"),
+    (NOTED.replace("True,False,\n", 'True,False,"\n'), r"row 4 opens a quote"),
+    (
+        NOTED.replace("True,False,\n", 'True,False,"\n', 1).replace("\n1,1.0,1.5", '\n1",1.0,1.5'),
+        r"row 4 opens a quote",
+    ),
+    (NOTED.replace("note", '"note'), r"row 1 opens a quote"),
     (TEXT.replace("1100.25,False,False", "1100.25"), "row 6, column 'terminated' is empty"),
     (TEXT.replace("1100.25,False", "1100.25,2"), "row 6, column 'terminated' is 2; a flag"),
     (TEXT.replace("1100.25", "N"), "row 6, column 'reward' is 'N'"),

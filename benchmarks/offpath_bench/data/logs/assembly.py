@@ -83,9 +83,12 @@ def assemble(parts: Parts, parts_are_files: bool, task: Task | None, discrete: b
 def _leave_only_steps(rows: Rows, reading: Reading, parts_are_files: bool) -> None:
     if reading.max_gap and "time" not in rows.values:
         raise UserError("--max-gap needs a time; name it with --column time=NAME")
+    # A buffer's tail has neither ids nor times, and an episode's is found only once its rows are together.
     if reading.layout != "steps":
-        leave_out_padding(rows)
+        leave_out_padding(rows, "part")
     put_in_order(rows, parts_are_files)
+    if reading.layout != "steps" and rows.has_ids:
+        leave_out_padding(rows, "episode")
     mark_breaks(rows, parts_are_files, reading.max_gap)
     if reading.missing == "error":
         observations.refuse_missing(rows)

@@ -145,7 +145,7 @@ def _leave_out_held_flags(rows: Rows, forced: bool) -> None:
             after.any()
             and marks[after].all()
             and marks[starts][np.unique(rollouts[after])].mean() < 1 / 2
-            and after.sum() > 1
+            and after.sum() > (1 if len(lengths) > 1 else 4)
         ):
             chosen = after
         else:

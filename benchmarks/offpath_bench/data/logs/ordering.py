@@ -7,7 +7,7 @@ from offpath_bench.data.logs.rows import Rows, changes, combined_ids
 from offpath_bench.support.errors import UserError
 
 # Of neighbouring rows, this share must fall for a log to be newest first.
-REVERSED_SHARE = 0.75
+REVERSED_SHARE = 0.6
 SECONDS_A_DAY = 86_400
 
 
@@ -121,11 +121,14 @@ def _by_time(rows: Rows) -> np.ndarray:
 
 def _restarts(ids: np.ndarray, times: np.ndarray, falls: np.ndarray, order: np.ndarray) -> bool:
     """Whether the clock starts anew with each episode, so that sorting would zip episodes together."""
-    runs = np.cumsum(falls | np.append(True, np.diff(ids) != 0))
+    starts = falls | np.append(True, np.diff(ids) != 0)
+    runs = np.cumsum(starts)
     switches = np.count_nonzero((np.diff(runs[order]) != 0) & (np.diff(ids[order]) == 0))
-    rises = np.diff(times)[np.diff(runs) == 0]
-    since_start = times - pd.Series(times).groupby(ids).transform("min").to_numpy()
-    return switches > 2 * falls.sum() and bool((since_start[falls] < np.median(rises)).mean() > 0.8)
+    if switches <= 2 * falls.sum() or not len(rises := np.diff(times)[~starts[1:]]):
+        return False
+    since_first = times - pd.Series(times).groupby(ids).transform("min").to_numpy()
+    near_first = (since_first == 0) | (since_first < np.quantile(rises, 0.25) / 3)
+    return bool(near_first[starts & np.isin(ids, ids[falls])].mean() > 0.8)
 
 
 def _passes_midnight(times: np.ndarray, falls: np.ndarray) -> bool:

@@ -1,5 +1,7 @@
 """Rows that were never filled: a buffer's tail, or the rest of an episode's fixed length."""
 
+from typing import Literal
+
 import numpy as np
 
 from offpath_bench.data.logs.dataset import step_numbers
@@ -7,13 +9,12 @@ from offpath_bench.data.logs.reading import OVERRULED
 from offpath_bench.data.logs.rows import Rows, below, changes, stretches
 
 
-def leave_out_padding(rows: Rows) -> None:
-    """Zeros can be a real step too, so they count only where the data has none like them elsewhere."""
+def leave_out_padding(rows: Rows, of: Literal["part", "episode"]) -> None:
+    """Zeros can be a real step too, so they count only where the data has few like them elsewhere."""
     values, blank = rows.values, _blank(rows)
     if not blank.any() or blank.all():
         return
-    part_ends = changes(values["part"])
-    ends = part_ends | changes(values.get("episode", values["part"]))
+    ends = changes(values[of])
     run_ends = ends | changes(blank)
     runs, lengths = stretches(run_ends), step_numbers(run_ends)[run_ends]
     is_blank, trailing = blank[run_ends], ends[run_ends]
@@ -22,15 +23,10 @@ def leave_out_padding(rows: Rows) -> None:
     unusual = lengths > (2 * longest_inside + 5 if longest_inside else 1)
     # A state that is counted may come to rest at 0.
     measured = (values["observation"][:1000] % 1 > 0).any()
-    padding = (
-        is_blank
-        & trailing
-        & (
-            (after_flag & (rows.has_ids or not longest_inside))
-            | (unusual & (measured | after_flag | part_ends[run_ends]))
-            | rows.lacks("observation")[run_ends]
-        )
-    )
+    # After a flag, nothing more of the same episode can follow.
+    past_the_end = after_flag & (of == "episode" or not (longest_inside or rows.has_ids))
+    unfilled = past_the_end | (unusual & (measured or of == "part")) | rows.lacks("observation")[run_ends]
+    padding = is_blank & trailing & unfilled
     if (chosen := padding[runs]).any():
         rows.warnings.append(
             f"{chosen.sum():,} rows of zeros or NaN are taken as unfilled, first {rows.first(chosen)} "

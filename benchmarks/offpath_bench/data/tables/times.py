@@ -47,6 +47,8 @@ def _readings(text: pd.Series) -> list[np.ndarray]:
         return [_dates(text, "ISO8601")]
     # With the year first the month is second, and with points between the day is first.
     day_first = [False] if re.match(r"[0-9]{4}", first) else [True] if "." in first[:3] else [False, True]
+    # It guesses a twelve-hour clock only from a time in the morning.
+    first = re.sub(r"(?i)[0-9]+(:[0-9:.]+ ?)[AP]M", r"11\1AM", first)
     with warnings.catch_warnings(action="ignore"):
         formats = {guess_datetime_format(first, dayfirst=each) for each in day_first}
     return [_dates(text, each) for each in formats if each] or [np.full(len(text), np.nan)]
