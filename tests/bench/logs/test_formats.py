@@ -14,7 +14,6 @@ import pytest
 import torch
 from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
-from minari.dataset.minari_storage import MinariStorage
 from torchrl.data import SliceSampler
 
 from offpath import BCQLoss, PCLLoss
@@ -23,25 +22,7 @@ from offpath_bench.data.logs.formats.minari_writer import write_minari
 from offpath_bench.data.logs.summary import summarize
 from offpath_bench.support.errors import UserError
 from offpath_bench.tasks.spaces import Actions
-from tests.bench.logs.samples import arrays, read, table, transitions, warned
-
-
-def hdf5(path, content):
-    with h5py.File(path, "w") as file:
-        file.update(content)
-    return path
-
-
-def npz(path, content):
-    np.savez(path, **content)
-    return path
-
-
-def in_minari(folder, episodes, observation_space, action_space):
-    storage = MinariStorage.new(folder / "data", observation_space, action_space)
-    storage.update_episodes(episodes)
-    storage.update_metadata({"dataset_id": "test-v0", "minari_version": minari.__version__})
-    return folder
+from tests.bench.logs.samples import arrays, hdf5, in_minari, npz, read, table, transitions, warned
 
 
 @pytest.mark.parametrize("stored_next", [False, True])
@@ -87,11 +68,11 @@ class Explosive:
     [
         ({"rewards": np.array([Explosive()] * 10)}, "'rewards' holds pickled objects"),
         ({"actions": np.zeros(9)}, "'actions' has 9 rows, and 'rewards' has 10"),
-        ({"observations": np.zeros((10, 8, 8))}, "Images"),
+        ({"observations": np.zeros((10, 84, 84))}, "Images"),
         ({"observations": np.eye(10)[:, 3:5] * 1e30}, r"row 3 .*'observations\[0\]' is 1e\+30"),
         ({"next_observations": np.zeros((10, 3))}, "its next observations 3"),
         ({"rewards": np.zeros((10, 2))}, "one number a step"),
-        ({"rewards": np.array(["1"] * 10)}, "not numbers"),
+        ({"rewards": np.ones(10, complex)}, "not numbers"),
         ({name: array[:0] for name, array in arrays(table()).items()}, "no steps"),
     ],
 )
