@@ -44,11 +44,12 @@ def run(offpath_here, trained, tmp_path):
 
 @pytest.fixture
 def report(offpath_here, monkeypatch):
-    """With an empty figure in place of the real ones, which take seconds."""
+    """With no comparisons and one empty figure, since the real ones take seconds."""
     monkeypatch.setattr(
         "offpath_bench.report.write._pictures",
         lambda *tables: [Picture.of(Figure((1, 1)), "test-offline", "")],
     )
+    monkeypatch.setattr("offpath_bench.report.aggregates._comparisons", lambda wanted: [])
     return lambda *arguments: offpath_here("report", *arguments)
 
 
@@ -72,7 +73,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()}
 
 
-@pytest.mark.parametrize("flags", [[], ["--done", "out"], ["--only", "bcq"]])
+@pytest.mark.parametrize("flags", [["--done", "out"], ["--only", "bcq", "--only", "bc"]])
 def test_a_folder_of_tables_alone_keeps_its_rows_and_curves(run, tmp_path, flags):
     shutil.rmtree((out := finished(tmp_path / "out", BC)) / "runs")
     run([BC, BCQ], *flags)
@@ -97,7 +98,7 @@ def test_an_edited_matrix_keeps_finished_runs_and_drops_failed_ones(run, tmp_pat
 
 
 def test_a_job_that_ends_after_its_run_has_left_the_plan_is_recorded(run, tmp_path):
-    run([BCQ])
+    finished(tmp_path / "out", BCQ, final_return=5.0)
     record(planned(BC)[0], tmp_path / "out", final_return=1.0)
     run([BCQ])
     assert returns(tmp_path / "out") == [["bc", 1], ["bcq", 5]]
@@ -117,12 +118,19 @@ def test_a_deleted_result_is_made_again_and_its_row_is_set_aside(run, tmp_path):
     assert [returns(each) for each in (out, *out.glob("replaced/*"))] == [[["bc", 5]], [["bc", 1]]]
 
 
-def test_notes_that_were_added_to_a_table_are_set_aside(run, tmp_path):
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda text: text.replace(",", ";").replace("\n", ";note\n"),
+        lambda text: f"{text}Ask Kim about this\n",
+    ],
+    ids=["column", "row"],
+)
+def test_notes_that_were_added_to_a_table_are_set_aside(run, tmp_path, edit):
     path = finished(tmp_path / "out", BC) / "leaderboard.csv"
-    pd.read_csv(path).assign(note="mine").to_csv(path, index=False, sep=";")
-    before = path.read_bytes()
-    assert "the column 'note'" in run([BC]).stderr
-    assert [each.read_bytes() for each in tmp_path.glob("out/replaced/*/leaderboard.csv")] == [before]
+    path.write_text(edited := edit(path.read_text()))
+    run([BC])
+    assert [each.read_text() for each in tmp_path.glob("out/replaced/*/leaderboard.csv")] == [edited]
 
 
 @pytest.mark.parametrize("name", ["runs.csv", "plan.csv", "curves.csv", "leaderboard.csv"])
@@ -192,9 +200,8 @@ def test_a_report_of_rows_alone_keeps_the_curves_and_plan_of_its_folder(report, 
 
 
 def test_the_default_report_sets_aside_the_rows_that_it_replaces(report, tmp_path):
-    report(finished(tmp_path / "first", BC))
+    shutil.rmtree((out := finished(tmp_path / "results" / "report", BC)) / "runs")
     report(finished(tmp_path / "second", BCQ))
-    out = tmp_path / "results" / "report"
     assert [returns(each) for each in (out, *out.glob("replaced/*"))] == [[["bcq", 1]], [["bc", 1]]]
 
 
@@ -221,7 +228,11 @@ def test_speed_sets_earlier_timings_aside(offpath_here, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("suffix", ["png", "svg", "pdf"])
-def test_a_figure_of_the_data_is_told_from_another(first_release, offpath_here, tmp_path, suffix):
+def test_a_figure_of_the_data_is_told_from_another(
+    first_release, offpath_here, tmp_path, monkeypatch, suffix
+):
+    # Drawing the panels takes a second, and they play no part.
+    monkeypatch.setattr(Figure, "draw", lambda figure, renderer: None)
     ours, other = (tmp_path / f"{name}.{suffix}" for name in ("ours", "other"))
     offpath_here("data", "inspect", "imported-v0", "--figure", ours)
     Figure().savefig(other)

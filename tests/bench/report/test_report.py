@@ -1,5 +1,6 @@
 """What a report compares, what it says is missing, and its files."""
 
+import re
 import shutil
 
 import matplotlib
@@ -7,6 +8,7 @@ import pandas as pd
 import pytest
 
 from offpath_bench.algorithms.registry import ALGORITHMS
+from offpath_bench.cli import display
 from offpath_bench.matrix.results.merge import merge
 from offpath_bench.report.aggregates import aggregates
 from offpath_bench.report.coverage import caveats, missing_runs
@@ -85,6 +87,14 @@ def test_a_run_that_ended_early_keeps_its_last_figure_as_it_does_in_the_table():
     points = [("a", 10, 1), ("a", 20, 2), ("a", 30, 3), ("b", 10, 5), ("b", 14, 7)]
     figures = over_seeds(pd.DataFrame(points, columns=["run_id", "updates", "return_mean"]), "return_mean")
     assert figures.reset_index().values.tolist() == [[10, 1, 5], [20, 2, 7], [30, 3, 7]]
+
+
+def test_of_a_long_leaderboard_each_algorithms_best_settings_are_printed(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(display, "MAX_CELLS_SHOWN", 3)
+    runs = planned(grid("bc", "Pendulum-v1", "random", {"learning_rate": [0.1, 0.2, 0.3, 0.4]}))
+    out = results_folder(tmp_path, runs, lambda run: run.cell.options["learning_rate"])
+    display.show_leaderboard(pd.read_csv(out / "leaderboard.csv"), out)
+    assert re.findall("learning_rate=([0-9.]+)", capsys.readouterr().out) == ["0.4", "0.3", "0.2"]
 
 
 def test_every_algorithm_has_a_colour_and_a_marker_of_its_own():

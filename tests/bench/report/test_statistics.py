@@ -8,7 +8,11 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from offpath_bench.matrix.results.statistics import interquartile_mean, probability_of_improvement
+from offpath_bench.matrix.results.statistics import (
+    interquartile_mean,
+    interquartile_means,
+    probability_of_improvement,
+)
 
 
 def runs(**tasks):
@@ -60,6 +64,22 @@ def test_the_interval_is_that_of_every_possible_resample():
     _, low, high = iqm(**tasks)
     assert np.quantile(every, 0.015) <= low <= np.quantile(every, 0.035)
     assert np.quantile(every, 0.965) <= high <= np.quantile(every, 0.985)
+
+
+def test_each_setting_of_a_sweep_gets_the_interval_of_scipys_bootstrap():
+    scores = np.random.default_rng(1).normal(size=(2, 2, 4))
+    sweep = pd.concat(runs(a=a, b=b).assign(setting=number) for number, (a, b) in enumerate(scores))
+    found = interquartile_means(sweep, "score", "task", "setting")
+    for number, samples in enumerate(np.sort(scores)):
+        expected = stats.bootstrap(
+            samples,
+            lambda a, b, axis: np.sort(np.hstack([a, b]))[..., 2:6].mean(axis),
+            n_resamples=5000,
+            batch=250,
+            method="percentile",
+            rng=0,
+        )
+        assert found[number][1:] == pytest.approx(expected.confidence_interval)
 
 
 def test_with_three_seeds_the_interval_is_as_rough_as_the_docs_say(monkeypatch):

@@ -46,7 +46,10 @@ def addition(path: Path, columns: Collection[str]) -> str | None:
         return f"the column {added[0]!r}"
     if header.row > 1:
         return "the text above the header"
-    table = text_table(path, header, [VERSION_COLUMN])
+    try:
+        table = text_table(path, header, [VERSION_COLUMN])
+    except ValueError:
+        return "a row that cannot be read"
     versions = next(iter(table.columns.values()), ())
     return next((table.place(row) for row, cell in enumerate(versions) if cell is None), None)
 

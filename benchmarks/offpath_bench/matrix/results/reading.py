@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain
+from lzma import LZMAError
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
@@ -106,6 +108,8 @@ class _Sheet:
         self.cells = {name: np.empty(0, object) for name in (*columns, VERSION_COLUMN)}
         if path is None:
             return
+        # Arrow words a missing file in its own way.
+        path.stat()
         with self._naming_the_file():
             absent = self._load(path)
         for version in np.unique(self._numbers(VERSION_COLUMN)):
@@ -229,7 +233,7 @@ class _Sheet:
     def _naming_the_file(self) -> Iterator[None]:
         try:
             yield
-        except UserError as error:
+        except (ValueError, BadZipFile, LZMAError) as error:
             # Only logs have that flag.
             raise UserError(f"{self.path}: {str(error).replace(', which --decimal sets', '')}") from error
 
