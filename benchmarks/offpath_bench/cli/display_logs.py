@@ -36,13 +36,16 @@ def show_summary(summary: dict[str, Any], actions: Actions) -> None:
         "steps": "{steps:,}",
         "episodes": "{episodes:,}: {terminated:,} terminated, {truncated:,} cut off",
         "length": "mean {mean_length:,.1f}, from {min_length:,} to {max_length:,}",
-        "return": "mean {mean_return:,.6g}, deviation {std_return:,.3g}, "
-        "from {min_return:,.6g} to {max_return:,.6g}"
-        + " (as logged, with the rows that are cut off)"
-        * bool(summary["dropped"]),
     }
+    logged = (
+        "mean {mean_return:,.6g}, deviation {std_return:,.3g}, from {min_return:,.6g} to {max_return:,.6g}"
+    )
     if not summary["has_reward"]:
         facts["return"] = "none is logged, so only cloning can learn from it"
+    elif summary["dropped"]:
+        facts["return"] = "mean {training_mean_return:,.6g}; with the cut-off rows, " + logged
+    else:
+        facts["return"] = logged
     lines = {name: text.format(**summary) for name, text in facts.items()} | {
         "observation": listed([each["name"] for each in summary["observations"]]),
         "actions": f"{actions} ({ORIGINS[summary['action_space']['from']]})",

@@ -29,52 +29,58 @@ TaskName = Annotated[
 ]
 
 
-def _option(help: str, *names: str, **settings: Any) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel="Reading", **settings)
-
-
 Bound = Annotated[
-    str | None, _option("One bound for all action columns, or one each with commas.", metavar="NUMBERS")
+    str | None,
+    typer.Option(help="One bound for all action columns, or one each with commas.", metavar="NUMBERS"),
 ]
 
 
 def _reading(
     column: Annotated[
         list[str] | None,
-        _option(
-            f"A role's columns, as names or patterns with commas between. The roles: {', '.join(ROLES)}.",
+        typer.Option(
+            help=f"A role's columns: names or patterns, with commas between. The roles: {', '.join(ROLES)}.",
             metavar="ROLE=NAMES",
         ),
     ] = None,
     decimal: Annotated[
-        str | None, _option("The decimal mark. [default: by the numbers]", metavar=".|,")
+        str | None, typer.Option(help="The decimal mark. [default: by the numbers]", metavar=".|,")
     ] = None,
     time_limit: Annotated[
-        int | None, _option("The step that cuts an episode off, where the data does not say.", min=1)
+        int | None,
+        typer.Option(help="The step that cuts an episode off, where the data does not say.", min=1),
     ] = None,
     discrete_actions: Annotated[
-        int | None, _option("The actions are N choices.", min=1, max=MAX_CHOICES, metavar="N")
+        int | None, typer.Option(help="The actions are N choices.", min=1, max=MAX_CHOICES, metavar="N")
     ] = None,
     action_low: Bound = None,
     action_high: Bound = None,
     clip_actions: Annotated[
-        bool, _option("Clip actions that lie past their bounds.", "--clip-actions")
+        bool, typer.Option("--clip-actions", help="Clip actions that lie past their bounds.")
     ] = False,
     ends: Annotated[
-        Ends | None, _option("What an end without a flag is. [default: a cut, unless most reward is lost]")
+        Ends | None,
+        typer.Option(help="What an end without a flag is. [default: a cut, unless most reward is lost]"),
     ] = None,
-    layout: Annotated[Layout | None, _option("Which rows are steps. [default: by the data]")] = None,
+    layout: Annotated[
+        Layout | None, typer.Option(help="Which rows are steps. [default: by the data]")
+    ] = None,
     categorical: Annotated[
-        list[str] | None, _option("Observation or action columns whose numbers are labels.", metavar="NAMES")
+        list[str] | None,
+        typer.Option(help="Observation or action columns whose numbers are labels.", metavar="NAMES"),
     ] = None,
-    reward_scale: Annotated[float, _option("Multiplies each reward; -1 for a cost.", metavar="X")] = 1.0,
-    missing: Annotated[Missing, _option("indicate fills a missing observation in, and marks it.")] = "error",
+    reward_scale: Annotated[
+        float, typer.Option(help="Multiplies each reward; -1 for a cost.", metavar="X")
+    ] = 1.0,
+    missing: Annotated[
+        Missing, typer.Option(help="indicate fills a missing observation in, and marks it.")
+    ] = "error",
     max_gap: Annotated[
         float | None,
-        _option("A longer pause in the time, in seconds for dates, cuts. [default: by the data]"),
+        typer.Option(help="A longer pause in the time, in seconds for dates, cuts. [default: by the data]"),
     ] = None,
     time_axis: Annotated[
-        int | None, _option("0 for arrays of steps by envs, 1 for episodes by steps.", min=0, max=1)
+        int | None, typer.Option(help="0 for arrays of steps by envs, 1 for episodes by steps.", min=0, max=1)
     ] = None,
 ) -> Reading:
     given = dict(locals())

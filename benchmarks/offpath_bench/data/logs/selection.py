@@ -3,12 +3,22 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 from offpath_bench.data.logs.encoding import Encoding
 from offpath_bench.data.logs.provenance import Provenance
 from offpath_bench.data.logs.reading import Reading
-from offpath_bench.data.logs.roles import IDS, Given, Roles, count_roles, find_roles, has_role, ignored, like
+from offpath_bench.data.logs.roles import (
+    IDS,
+    VECTORS,
+    Given,
+    Roles,
+    count_roles,
+    find_roles,
+    has_role,
+    ignored,
+    like,
+)
+from offpath_bench.data.tables.table import Kind
 from offpath_bench.tasks.spaces import Actions
 
 # Arrays with one number an episode, which say where flat arrays are to be split.
@@ -61,17 +71,12 @@ class Selection:
     def has_actions(self, names: Sequence[str]) -> bool:
         return has_role(names, self.given, "action")
 
-    def __call__(
-        self, names: Sequence[str], dated: Sequence[str]
-    ) -> dict[str, Literal["numbers", "text", "any"]]:
+    def __call__(self, names: Sequence[str], dated: Sequence[str]) -> dict[str, Kind]:
         chosen = self.among(names, dated)
-        kinds: dict[str, Literal["numbers", "text", "any"]] = dict.fromkeys(
-            chosen.splits + chosen.clocks, "any"
-        )
+        kinds: dict[str, Kind] = dict.fromkeys(chosen.splits + chosen.clocks, "any")
         for role, own in chosen.roles.items():
-            kinds |= {
-                name: "text" if role in IDS or name in chosen.categorical else "numbers" for name in own
-            }
+            kind: Kind = "text" if role in IDS else "float32" if role in VECTORS else "numbers"
+            kinds |= {name: "text" if name in chosen.categorical else kind for name in own}
         return kinds
 
     def among(self, names: Sequence[str], dated: Sequence[str] = ()) -> Chosen:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,8 @@ import pyarrow.csv
 
 from offpath_bench.data.tables.compression import open_bytes
 from offpath_bench.data.tables.headers import Header, Score, find_header, records, stray_quote, swallows_rows
-from offpath_bench.data.tables.notation import AMBIGUOUS, OTHER_MARK, Notation, shown_decimal
-from offpath_bench.data.tables.table import Choose, NoRows, Table
+from offpath_bench.data.tables.notation import AMBIGUOUS, Notation, shown_decimal
+from offpath_bench.data.tables.table import Choose, Kind, NoRows, Table
 from offpath_bench.support.errors import UserError
 
 # Also the longest row.
@@ -28,13 +29,14 @@ def read_csv(path: Path, score: Score, choose: Choose, decimal: str | None = Non
     chosen = choose(header.names, dated)
     kinds = {position: chosen[name] for position, name in enumerate(header.names) if name in chosen}
     notation = Notation.given(decimal) if decimal else _find_notation(header, kinds)
-    marks = {position: None if kind == "text" else notation.decimal for position, kind in kinds.items()}
-    body = _Body(path, header, marks)
+    body = _Body(path, header, kinds, notation.decimal)
     # Numbers that a later block shows to be text must be read again, as they are written.
-    if mixed := [each for each, blocks in body.blocks.items() if len({block.type for block in blocks}) > 1]:
-        body = _Body(path, header, marks | dict.fromkeys(mixed))
+    if mixed := [position for position, column in body.columns.items() if column.numbers and column.texts]:
+        body = _Body(path, header, kinds | dict.fromkeys(mixed, "text"), notation.decimal)
+    # Arrow would keep the blocks that it read ahead.
+    pa.default_memory_pool().release_unused()
     order, numbers = body.order()
-    columns = {header.names[position]: _cells(body.blocks.pop(position))[order] for position in kinds}
+    columns = {header.names[position]: body.columns.pop(position).cells()[order] for position in kinds}
     return Table(header.names, columns, lambda row: f"row {numbers[row]}", notation, body.warnings)
 
 
@@ -43,7 +45,7 @@ def _find_notation(header: Header, kinds: Mapping[int, str]) -> Notation:
         (row, column): cell.strip()
         for row, line in enumerate(header.sample, header.row + 1)
         for column, cell in enumerate(line)
-        if kinds.get(column) == "numbers"
+        if kinds.get(column) in ("numbers", "float32")
     }
     if known := shown_decimal(cells.values()):
         return Notation(known)
@@ -57,11 +59,11 @@ def _find_notation(header: Header, kinds: Mapping[int, str]) -> Notation:
 
 
 class _Body:
-    """The rows below a header, read in blocks. `marks` has each wanted column's decimal mark, if any."""
+    """The rows below a header, read in blocks. `kinds` has the wanted columns by their positions."""
 
-    def __init__(self, path: Path, header: Header, marks: Mapping[int, str | None]) -> None:
+    def __init__(self, path: Path, header: Header, kinds: Mapping[int, Kind], decimal: str) -> None:
         self.header, self.width = header, len(header.names)
-        self.blocks: dict[int, list[pa.Array]] = {position: [] for position in marks}
+        self.columns = {position: _Column(kind, decimal) for position, kind in kinds.items()}
         self.warnings: list[str] = []
         # Rows with another number of cells than the header, by their numbers. They make the last block.
         self.uneven: dict[int, str] = {}
@@ -70,8 +72,8 @@ class _Body:
         for columns in self._read(path):
             self.filled.append(np.any([_filled(column) for column in columns], 0))
             self.last_cell_empty |= (self.filled[-1] & ~_filled(columns[-1])).any()
-            for position, mark in marks.items():
-                self.blocks[position].append(_as_numbers(columns[position], mark))
+            for position, own in self.columns.items():
+                own.add(columns[position])
 
     def order(self) -> tuple[np.ndarray | slice, np.ndarray]:
         """Where the rows that are not empty lie in the blocks, and their numbers."""
@@ -164,26 +166,37 @@ def _filled(column: pa.Array) -> np.ndarray:
     return column.is_valid().to_numpy(zero_copy_only=False)
 
 
-def _as_numbers(column: pa.Array, mark: str | None) -> pa.Array:
-    """The column as it is, unless each cell is a plain number."""
-    if mark is None or (mark == "," and pc.any(pc.match_substring(column, OTHER_MARK[mark])).as_py()):
-        return column
-    try:
-        text = pc.ascii_trim_whitespace(column.cast(pa.string()))
-        return (pc.replace_substring(text, ",", ".") if mark == "," else text).cast(pa.float64())
-    except pa.ArrowInvalid:
-        return column
+class _Column:
+    """Numbers for as long as each cell is a plain one with this decimal mark, and otherwise text."""
 
+    def __init__(self, kind: Kind, decimal: str) -> None:
+        self.mark, self.dtype = None if kind == "text" else decimal, "f4" if kind == "float32" else "f8"
+        # It grows in place, where joining blocks would hold them twice.
+        self.numbers = bytearray()
+        self.texts: list[pa.Array] = []
 
-def _cells(blocks: list[pa.Array]) -> np.ndarray:
-    column = pa.chunked_array(blocks)
-    if column.type != pa.binary():
-        return np.concatenate([block.to_numpy(zero_copy_only=False) for block in blocks])
-    distinct = column.unique()
-    texts = [
-        _unquoted(each.decode("utf-8", "backslashreplace")) if each else None for each in distinct.to_pylist()
-    ]
-    return np.array(texts, object)[pc.index_in(column, distinct).to_numpy()]
+    def add(self, block: pa.Array) -> None:
+        if self.mark and not self.texts:
+            with suppress(pa.ArrowInvalid):
+                text = pc.ascii_trim_whitespace(block.cast(pa.string()))
+                if self.mark == ",":
+                    # A point is then no decimal mark, and must not pass for one.
+                    text = pc.replace_substring(pc.replace_substring(text, ".", " "), ",", ".")
+                numbers = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+                if not (np.abs(numbers) > np.finfo(np.float32).max).any():
+                    self.numbers += numbers.astype(self.dtype).tobytes()
+                    return
+        self.texts.append(block)
+
+    def cells(self) -> np.ndarray:
+        if not self.texts:
+            return np.frombuffer(self.numbers, self.dtype)
+        column = pa.chunked_array(self.texts)
+        distinct = column.unique()
+        texts = [
+            each and _unquoted(each.decode("utf-8", "backslashreplace")) for each in distinct.to_pylist()
+        ]
+        return np.array(texts, object)[pc.index_in(column, distinct).to_numpy()]
 
 
 def _unquoted(cell: str) -> str | None:

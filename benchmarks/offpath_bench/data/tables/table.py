@@ -18,9 +18,11 @@ BYTES_PER_VALUE = 4 * 3
 
 # From a row's index to what the user would call it.
 Place = Callable[[int], str]
-# From all of a container's names, and those of them that hold dates, to the columns to load. A CSV keeps
-# "text" as it is written, and gives "numbers" as such where it can. "any" is no evidence of the decimal mark.
-Choose = Callable[[Sequence[str], Sequence[str]], Mapping[str, Literal["numbers", "text", "any"]]]
+# How a CSV gives a column: as it is written, or else as numbers where it can. "float32" saves
+# memory, and "any" is no evidence of the decimal mark.
+Kind = Literal["text", "numbers", "float32", "any"]
+# From all of a container's names, and those of them that hold dates, to the columns to load.
+Choose = Callable[[Sequence[str], Sequence[str]], Mapping[str, Kind]]
 
 
 class NoRows(UserError):
