@@ -50,6 +50,7 @@ def load_policy(
 ) -> "TensorDictModuleBase":
     """The final policy of a finished run: raw observations in, actions in the task's units out.
 
+    After logs with action masks, it takes an "action_mask" too; without one, every action is allowed.
     A run of your own algorithm needs its `builder`.
     """
     from offpath_bench.runs.load import load

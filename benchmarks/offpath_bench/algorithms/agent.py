@@ -30,6 +30,7 @@ class Scheduler(Protocol):
 class Context(Generic[OptionsT]):
     """The specs are those of one env, on the CPU. Weights drawn there are the same for every device."""
 
+    # It has an "action_mask" if the logs do. So have the batches, and their "next".
     observation_spec: Composite
     action_spec: TensorSpec
     options: OptionsT

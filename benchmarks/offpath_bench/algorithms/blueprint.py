@@ -28,10 +28,12 @@ class StandardizedPolicy(TensorDictModuleBase):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, policy: TensorDictModuleBase, shape: torch.Size) -> None:
+    def __init__(self, policy: TensorDictModuleBase, shape: torch.Size, mask_size: int = 0) -> None:
         super().__init__()
-        self.policy = policy
+        self.policy, self.mask_size = policy, mask_size
         self.in_keys, self.out_keys = policy.in_keys, policy.out_keys
+        if mask_size and "action_mask" not in self.in_keys:
+            self.in_keys = [*self.in_keys, "action_mask"]
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("std", torch.ones(shape))
 
@@ -44,6 +46,10 @@ class StandardizedPolicy(TensorDictModuleBase):
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         raw = tensordict["observation"]
+        if self.mask_size and "action_mask" not in tensordict:
+            everything = raw.new_ones((*raw.shape[:-1], self.mask_size), dtype=torch.bool)
+            # It is taken out again, or it would pass for the mask of a later step.
+            return self.forward(tensordict.set("action_mask", everything)).del_("action_mask")
         return self.policy(tensordict.set("observation", self.standardized(raw))).set("observation", raw)
 
 
@@ -81,7 +87,8 @@ class Blueprint:
             agent = replace(agent, fixed_shapes=True)
         if task.from_pcl_paper:
             return agent, agent.policy
-        return agent, StandardizedPolicy(agent.policy, observation_spec["observation"].shape).to(device)
+        shape = observation_spec["observation"].shape
+        return agent, StandardizedPolicy(agent.policy, shape, task.mask_size).to(device)
 
     def blank_policy(self, device: torch.device, builder: Builder | None = None) -> TensorDictModuleBase:
         """A policy to load weights into."""

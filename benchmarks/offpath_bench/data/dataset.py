@@ -13,6 +13,9 @@ from offpath_bench.data.statistics import Statistics
 from offpath_bench.tasks.states import STATE_KEY
 from offpath_bench.tasks.steps import episode_sums
 
+# Measurements and estimators read these, and no learner does.
+UNLEARNED_KEYS = (STATE_KEY, "propensity", "group")
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
@@ -25,7 +28,7 @@ class Dataset:
     record: dict[str, Any] = field(default_factory=dict)
 
     def checked_on(self, device: torch.device) -> Self:
-        check_dataset(self.steps.exclude(STATE_KEY), self.action_spec)
+        check_dataset(self.steps.exclude(*UNLEARNED_KEYS), self.action_spec)
         return replace(self, steps=self.steps.to(device))
 
     @cached_property

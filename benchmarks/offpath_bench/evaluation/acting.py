@@ -7,11 +7,10 @@ from functools import partial
 
 import numpy as np
 import torch
-from tensordict import TensorDict
 from torch import Tensor, nn
 
 from offpath_bench.support.streams import greedy
-from offpath_bench.tasks.episodes import Act
+from offpath_bench.tasks.episodes import Act, policy_input
 from offpath_bench.training.noise import OwnNoise, count_normals, taking_from
 from offpath_bench.training.recording import Function, traced
 from offpath_bench.training.stack import Stack
@@ -26,11 +25,12 @@ class Actors:
 
     def __init__(self, policies: Sequence[nn.Module], observation_size: int, device: torch.device) -> None:
         self.policies, self.device, self.stack = policies, device, Stack(policies, device)
-        row = TensorDict(observation=torch.zeros(1, observation_size, device=device), batch_size=1)
+        width = observation_size + getattr(policies[0], "mask_size", 0)
+        row = policy_input(policies[0], torch.ones(1, width, device=device))
         # A resumed run makes these anew, which must not move a random stream.
         with greedy(0, device):
             self.normals_per_row = count_normals(lambda: policies[0](row))
-            self.is_batched = self._acts_as_each_alone(observation_size)
+            self.is_batched = self._acts_as_each_alone(width)
         self._calls, self._traces = Counter[torch.Size](), dict[torch.Size, Function]()
 
     def acting(self, members: Sequence[int], seeds: Sequence[int], episodes: int) -> Act:
@@ -86,9 +86,9 @@ class Actors:
             ]
         )
 
-    def _acts_as_each_alone(self, observation_size: int) -> bool:
+    def _acts_as_each_alone(self, width: int) -> bool:
         """A user's policy may keep an option out of the stack's sight, or do what `torch.vmap` cannot."""
-        count, sizes = len(self.policies), (observation_size, self.normals_per_row)
+        count, sizes = len(self.policies), (width, self.normals_per_row)
         inputs = [torch.randn(count, PROBED_ROWS, size, device=self.device) for size in sizes]
         try:
             together = self._choose(*inputs, *self.stack.tensors)["action"]
@@ -99,4 +99,4 @@ class Actors:
 
 def _action(policy: nn.Module, observations: Tensor, normals: Tensor) -> Tensor:
     with OwnNoise(taking_from(normals)):
-        return policy(TensorDict(observation=observations, batch_size=len(observations)))["action"]
+        return policy(policy_input(policy, observations))["action"]

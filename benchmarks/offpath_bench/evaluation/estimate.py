@@ -44,7 +44,7 @@ def estimate_value(
     seed: int,
     report: OnProgress,
 ) -> Estimate:
-    """`steps` are whole episodes laid end to end, with raw observations."""
+    """`steps` are whole episodes laid end to end, with raw observations and any action masks."""
     assert task.spaces is not None
     actions, statistics = task.spaces.actions, Statistics.of(steps["observation"])
     starts, lengths = episode_starts(steps), episode_lengths(steps)
@@ -56,7 +56,7 @@ def estimate_value(
     @torch.no_grad()
     def chosen(rows: TensorDictBase) -> Tensor:
         parts = []
-        for part in rows.select("observation").split(POLICY_ROWS):
+        for part in rows.select("observation", "action_mask", strict=False).split(POLICY_ROWS):
             parts.append(policy(part)["action"])
             report(0.0)
         return _encoded(torch.cat(parts), actions)

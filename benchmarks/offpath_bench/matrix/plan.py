@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -16,7 +17,7 @@ from offpath_bench.regimes.experts.catalog import find_expert
 from offpath_bench.regimes.recipe import DatasetRecipe
 from offpath_bench.runs.run import Cell, Run, task_of
 from offpath_bench.support.errors import UserError
-from offpath_bench.tasks.catalog import Task
+from offpath_bench.tasks.catalog import Task, mask_warnings
 
 MAX_RUNS = 100_000
 
@@ -43,8 +44,11 @@ def plan_runs(matrix: Matrix) -> list[Run]:
 
 
 def task_runs(matrix: Matrix, grid: Grid, task: str, logs: LogsRecipe | None) -> Iterator[Run]:
+    found = task_of(task, logs)
+    if logs:
+        logs = replace(logs, warnings=logs.warnings + mask_warnings(found))
     for regime, algorithm in product(grid.regimes, grid.algorithms):
-        yield from _cell_runs(matrix, grid, task_of(task, logs), regime, algorithm, logs)
+        yield from _cell_runs(matrix, grid, found, regime, algorithm, logs)
 
 
 def _logs(grid: Grid, task: str) -> LogsRecipe | None:
@@ -56,10 +60,11 @@ def _logs(grid: Grid, task: str) -> LogsRecipe | None:
 def _cell_runs(
     matrix: Matrix, grid: Grid, task: Task, regime: str, name: str, logs: LogsRecipe | None
 ) -> Iterator[Run]:
-    algorithm, reason = find_algorithm(name), _why_skipped(name, task, regime)
+    has_reward = logs is None or logs.has_reward
+    algorithm, reason = find_algorithm(name), _why_skipped(name, task, regime, has_reward)
     data = {"dataset": logs} if logs or reason else _data_settings(grid, task, regime)
     fqe = grid.fqe or (None if task.has_simulator else FQE())
-    if fqe and (not fqe.updates or task.from_pcl_paper or REGIMES[regime].online):
+    if fqe and (not fqe.updates or task.from_pcl_paper or REGIMES[regime].online or not has_reward):
         fqe = None
     measurement = {key: getattr(grid, key) for key in MEASUREMENT}
     defaults = algorithm.paper_preset(task)
@@ -92,12 +97,15 @@ def _cell_runs(
             yield Run(matrix.name, cell, seed, variant or "default", reason, grid.seeds_together)
 
 
-def _why_skipped(name: str, task: Task, regime_name: str) -> str | None:
+def _why_skipped(name: str, task: Task, regime_name: str, has_reward: bool) -> str | None:
     regime = REGIMES[regime_name]
     if task.unsupported:
         return f"{task.name} is not supported: {task.unsupported}"
     if obstacle := _why_impossible(find_algorithm(name), task, regime):
         return f"{name} {obstacle}"
+    if not has_reward and not find_algorithm(name).clones:
+        cloners = [key for key, each in ALGORITHMS.items() if each.clones and task.kind in each.paper]
+        return f"{name} needs a reward, and the logs have none; clone them with {' or '.join(cloners)}"
     if regime.ddpg_noise is not None and task.kind != "continuous":
         return f"{regime_name} comes from DDPG, which needs continuous actions"
     if _needs_expert(task, regime) and find_expert(task.name) is None:

@@ -46,8 +46,9 @@ def assemble(runs: Sequence[Run], device: torch.device) -> list[Assembly]:
 def load_dataset(recipe: DatasetRecipe | LogsRecipe) -> Dataset:
     if isinstance(recipe, DatasetRecipe):
         return read_dataset(recipe.folder)
-    record = {"sha256": recipe.sha256, "mean_return": recipe.mean_return}
-    return Dataset(as_tensordict(recipe.read()), *space_specs(recipe.spaces), record)
+    record = {"sha256": recipe.sha256, "mean_return": recipe.mean_return if recipe.has_reward else None}
+    specs = space_specs(recipe.spaces, masked=bool(recipe.mask_names))
+    return Dataset(as_tensordict(recipe.read()), *specs, record)
 
 
 def _blueprint(run: Run) -> Blueprint:

@@ -14,10 +14,11 @@ from offpath_bench.regimes.making import ensure_dataset
 from offpath_bench.regimes.recipe import DatasetRecipe
 from offpath_bench.runs.assembly import load_dataset
 from offpath_bench.runs.folder import RunFolder
+from offpath_bench.runs.run import with_masks_of
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.seeding import stream_seed
 from offpath_bench.support.workers import OnProgress
-from offpath_bench.tasks.catalog import NO_TASK, Task
+from offpath_bench.tasks.catalog import NO_TASK, Task, mask_warnings
 from offpath_bench.training.method import CHECKPOINT_SECONDS
 
 
@@ -28,6 +29,11 @@ def estimated(folder: RunFolder, policy: Policy, fqe: FQE, seed: int, report: On
         raise UserError(
             f"an estimate needs a dataset of vector observations, and {folder.path} has none. "
             f"Give --task {run.cell.task} for rollouts"
+        )
+    if isinstance(recipe, LogsRecipe) and not recipe.has_reward:
+        raise UserError(
+            f"the logs of {folder.path} have no reward, so there is no value to estimate. "
+            "Give --task for rollouts"
         )
     has_steps = recipe.copy if isinstance(recipe, LogsRecipe) else recipe.folder.exists()
     # Reading or making the data again would import the module that the stored name gives.
@@ -46,6 +52,13 @@ def rolled_out(
     folder: RunFolder, policy: Policy, task: Task, episodes: int, gamma: float, seed: int
 ) -> dict[str, Any]:
     run, warnings = folder.stored_run(), []
+    logs = run.cell.dataset
+    if isinstance(logs, LogsRecipe) and logs.encoding and task.name != run.cell.task:
+        raise UserError(
+            f"the policy of {folder.path} was not trained for {task.name}, and it encodes the columns of "
+            "its logs (categories, missing values or the actions' labels), so the task's numbers would "
+            f"not mean the same to it. Train with --task {task.name}, or leave --task out for an estimate"
+        )
     own, theirs = folder.stored_task().spaces, task.spaces
     if own is None or theirs is None:
         if task.name != run.cell.task:
@@ -62,6 +75,8 @@ def rolled_out(
             policy = _clipped(policy, low, high)
     if run.cell.task not in (NO_TASK, task.name):
         warnings.append(f"the policy was trained for {run.cell.task}")
+    task = with_masks_of(logs, task)
+    warnings += mask_warnings(task)
     discounts = torch.tensor([[1.0], [gamma]], dtype=torch.float64)
     returns, discounted = greedy_returns(task, policy, episodes, stream_seed(seed, "rollouts"), discounts).T
     return {

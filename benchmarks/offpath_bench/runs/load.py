@@ -1,13 +1,16 @@
 """The policy in a run's folder."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
+from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 
-from offpath_bench.algorithms.blueprint import Blueprint, Builder
+from offpath_bench.algorithms.blueprint import Blueprint, Builder, StandardizedPolicy
 from offpath_bench.algorithms.registry import ALGORITHMS
 from offpath_bench.runs.folder import RunFolder
+from offpath_bench.runs.run import with_masks_of
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.weights import load_weights
 
@@ -20,9 +23,25 @@ def load(path: Path, device: str, builder: Builder | None) -> TensorDictModuleBa
         raise UserError(
             f"{path} was trained by {cell.algorithm}; pass that function as `builder`, or with --builder"
         )
-    task = folder.stored_task()
+    task = with_masks_of(cell.dataset, folder.stored_task())
     policy = Blueprint(cell.algorithm, task, cell.options, cell.updates).blank_policy(
         torch.device(device), builder
     )
     load_weights(policy, folder.policy_path)
+    if task.mask_size:
+        policy.register_forward_pre_hook(_check_mask, with_kwargs=True)
     return policy
+
+
+def _check_mask(policy: StandardizedPolicy, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """A hook, since the policies of a training are traced and batched, and cannot branch on a value."""
+    rows: TensorDictBase = args[0] if args else kwargs["tensordict"]
+    if (mask := rows.get("action_mask", None)) is None:
+        return
+    shape = (*rows["observation"].shape[:-1], policy.mask_size)
+    if mask.dtype != torch.bool or mask.shape != shape:
+        raise ValueError(
+            f"'action_mask' must be torch.bool of shape {shape}, got {mask.dtype} of {tuple(mask.shape)}"
+        )
+    if (empty := ~mask.any(-1)).any():
+        raise ValueError(f"'action_mask' allows no action in row {empty.flatten().nonzero()[0].item()}")

@@ -76,5 +76,12 @@ class Run:
 
 def task_of(name: str, dataset: DatasetRecipe | LogsRecipe | None) -> Task:
     if name == NO_TASK and isinstance(dataset, LogsRecipe):
-        return unsimulated_task(dataset.spaces, dataset.longest_episode)
-    return find_task(name)
+        return with_masks_of(dataset, unsimulated_task(dataset.spaces, dataset.longest_episode))
+    return with_masks_of(dataset, find_task(name))
+
+
+def with_masks_of(dataset: DatasetRecipe | LogsRecipe | None, task: Task) -> Task:
+    """The task as a policy that learned from this dataset sees it."""
+    if isinstance(dataset, LogsRecipe) and dataset.mask_names:
+        return replace(task, mask_size=dataset.spaces.actions.choices or 0)
+    return task

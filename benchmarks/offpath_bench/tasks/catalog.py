@@ -11,6 +11,7 @@ import gymnasium as gym
 from gymnasium.spaces import Box, Discrete, flatdim
 
 from offpath_bench.support.errors import UserError, unknown
+from offpath_bench.tasks.action_masks import INFO_KEY, AppendedMask
 from offpath_bench.tasks.spaces import Actions, Spaces
 
 # Without a limit, a greedy policy that walks in circles would never be scored.
@@ -43,6 +44,8 @@ class Task:
     unsupported: str | None = None
     # Of a task with vector observations.
     spaces: Spaces | None = None
+    # The width of the action mask, if the policy takes one. The task's observations then end with it.
+    mask_size: int = 0
     # Which tree, for a task that is drawn at random.
     instance: int = 0
     # Raise it when a built-in task's rules change: it is part of the ids of runs and datasets.
@@ -116,7 +119,18 @@ def find_task(name: str) -> Task:
 def make_gym_env(task: Task) -> gym.Env[Any, Any]:
     """The task with a time limit and vector observations: discrete ones become one-hot."""
     env = _make_plain_env(task.name, max_episode_steps=task.time_limit)
-    return env if isinstance(env.observation_space, Box) else gym.wrappers.FlattenObservation(env)
+    env = env if isinstance(env.observation_space, Box) else gym.wrappers.FlattenObservation(env)
+    return AppendedMask(env, task.mask_size) if task.mask_size else env
+
+
+def mask_warnings(task: Task) -> list[str]:
+    """A warning if the policy takes action masks, and would be rolled out without any."""
+    if not task.mask_size or not task.has_simulator:
+        return []
+    with warnings.catch_warnings(action="ignore"), closing(make_gym_env(task)) as env:
+        if INFO_KEY in env.reset(seed=0)[1]:
+            return []
+    return [f'{task.name} gives no info["{INFO_KEY}"], so its rollouts allow every action, unlike the logs']
 
 
 def _make_plain_env(name: str, max_episode_steps: int | None = None) -> gym.Env[Any, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
-from torchrl.data import Bounded, Categorical, Composite, TensorSpec, Unbounded
+from torchrl.data import Binary, Bounded, Categorical, Composite, TensorSpec, Unbounded
 from torchrl.envs import EnvBase, InitTracker, TransformedEnv
 from torchrl.modules import get_primers_from_module
 
@@ -36,11 +36,13 @@ def task_specs(task: Task) -> tuple[Composite, TensorSpec]:
         env = pcl_paper_env(task)
         return env.observation_spec, env.action_spec
     assert task.spaces is not None
-    return space_specs(task.spaces)
+    return space_specs(task.spaces, masked=task.mask_size > 0)
 
 
-def space_specs(spaces: Spaces) -> tuple[Composite, TensorSpec]:
+def space_specs(spaces: Spaces, masked: bool = False) -> tuple[Composite, TensorSpec]:
     observations, actions = Composite(observation=Unbounded((spaces.observation_size,))), spaces.actions
+    if masked:
+        observations["action_mask"] = Binary(actions.choices, dtype=torch.bool)
     if actions.choices:
         return observations, Categorical(actions.choices)
     return observations, Bounded(torch.tensor(actions.low), torch.tensor(actions.high))

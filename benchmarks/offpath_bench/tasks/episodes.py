@@ -51,9 +51,17 @@ def play(
 
 def as_act(policy: Policy, device: torch.device = CPU) -> Act:
     def act(observations: Tensor, ids: Tensor) -> Tensor:
-        return policy(TensorDict(observation=observations.to(device), batch_size=ids.shape))["action"]
+        return policy(policy_input(policy, observations.to(device)))["action"]
 
     return act
+
+
+def policy_input(policy: Policy, observations: Tensor) -> TensorDictBase:
+    """The observations of a policy with a `mask_size` end with its action mask."""
+    if size := getattr(policy, "mask_size", 0):
+        parts = {"observation": observations[:, :-size], "action_mask": observations[:, -size:] > 0}
+        return TensorDict(parts, len(observations))
+    return TensorDict(observation=observations, batch_size=len(observations))
 
 
 @torch.no_grad()

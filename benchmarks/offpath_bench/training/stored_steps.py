@@ -8,7 +8,7 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from offpath_bench.algorithms.agent import Agent
-from offpath_bench.data.dataset import Dataset
+from offpath_bench.data.dataset import UNLEARNED_KEYS, Dataset
 from offpath_bench.data.statistics import Statistics
 from offpath_bench.support.errors import UserError
 from offpath_bench.tasks.states import STATE_KEY
@@ -44,7 +44,7 @@ class StoredSteps(Source):
     ) -> None:
         self.dataset, self.seed, self.batch_size, self.growth = dataset, seed, batch_size, growth
         self.statistics, self.noise, self.max_reward = statistics, agent.noise, dataset.max_reward
-        self.steps = steps = dataset.steps.exclude(STATE_KEY)
+        self.steps = steps = dataset.steps.exclude(*UNLEARNED_KEYS)
         self.device, self.updates = steps["action"].device, 0
         if self.device.type == "cuda":
             self.round_length = GPU_ROUND_LENGTH

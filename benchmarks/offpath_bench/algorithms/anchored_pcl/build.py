@@ -23,7 +23,7 @@ class AnchoredPCLLoss(nn.Module):
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         with using(self.pcl.actor_network_params, self.pcl.actor_network):
             own, cloned = (
-                policy.get_dist(batch.select("observation")).log_prob(batch["action"]).mean()
+                policy.get_dist(batch.select(*policy.in_keys)).log_prob(batch["action"]).mean()
                 for policy in (self.pcl.actor_network, self.behaviour)
             )
         terms = {"loss_anchor": -self.anchor_coeff * own, "loss_behaviour": -cloned}

@@ -94,7 +94,8 @@ def build(context: Context[DQNOptions]) -> Agent:
     options, specs = context.options, read_specs(context.observation_spec, context.action_spec)
     kind: type[DQNLoss] = DQNLoss if context.network == "mlp" else EpisodeDQNLoss
     if is_discrete(specs.action_spec):
-        size, greedy = specs.action_spec.space.n, QValueModule(action_space="categorical")
+        size = specs.action_spec.space.n
+        greedy = QValueModule("categorical", action_mask_key="action_mask" if specs.masked else None)
     else:
         kind, bins = BinnedDQNLoss, Bins(*action_bounds(specs.action_spec), options.bins)
         size = len(bins.low) * options.bins
