@@ -22,6 +22,7 @@ from offpath_bench.cli.common import (
     Seed,
     owning,
 )
+from offpath_bench.cli.display_export import show_export
 from offpath_bench.cli.display_logs import show_judgement
 from offpath_bench.evaluation.settings import FQE
 from offpath_bench.matrix import single_run
@@ -98,7 +99,8 @@ def train(
         raise typer.Exit(1)
     _warn_of_divergence(result)
     if result.final_return is not None:
-        console.say(f"Return on {task}: {result.final_return:,.1f}; the data's is {result.data_return:,.1f}")
+        own = "" if result.data_return is None else f"; the data's is {result.data_return:,.1f}"
+        console.say(f"Return on {task}: {result.final_return:,.1f}{own}")
     console.say(f"Policy: {folder.path}")
 
 
@@ -144,10 +146,7 @@ def export(
     policy = _policy(folder, builder)
     from offpath_bench.runs.export import export_policy
 
-    inputs = export_policy(RunFolder(folder), policy, out)["inputs"]
-    for name, shape in inputs.items():
-        advice = ", of standard normal draws" if name == "noise" else ""
-        console.say(f"input {name}: float32 [batch, {', '.join(map(str, shape))}]{advice}")
+    show_export(export_policy(RunFolder(folder), policy, out))
     console.say(f"Policy: {out.resolve()}")
 
 
