@@ -1,14 +1,13 @@
 """Numbers and flags as a spreadsheet writes them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from offpath_bench.data.logs.rows import Place
 from offpath_bench.support.errors import UserError
 
 # Excel's, in English, German, French, Spanish, Italian, Portuguese and Dutch.
@@ -18,6 +17,7 @@ WORDS = {
 }
 # In another column these might be compass points or units.
 FLAG_WORDS = WORDS | dict.fromkeys(["yes", "y", "t"], "1") | dict.fromkeys(["no", "n", "f"], "0")
+MISSING_WORDS = ("", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "\\n", "?")
 OTHER_MARK = {".": ",", ",": "."}
 # Either a fraction or thousands, such as 1,234.
 AMBIGUOUS = r"[-+−]?[1-9][0-9]{0,2}[.,][0-9]{3}"
@@ -32,10 +32,14 @@ def shown_decimal(cells: Iterable[str]) -> str | None:
     return None
 
 
+def is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"\s*[-+−]?[0-9]*[.,]?[0-9]+\.?(?:[eE][-+]?[0-9]+)?\s*", cell))
+
+
 @dataclass(frozen=True)
 class Notation:
     # The decimal mark, if the user or the numbers themselves have settled it.
-    known: str | None
+    known: str | None = None
     usual: str = "."
     by_user: bool = False
 
@@ -47,13 +51,14 @@ class Notation:
     def decimal(self) -> str:
         return self.known or self.usual
 
-    def parse(self, cells: pd.Series, flag: bool, place: Place) -> np.ndarray:
-        """For the columns that are not plain numbers already. An empty cell gives NaN."""
-        text = cells.astype("string").fillna("").str.strip().str.lower().str.replace("−", "-")
-        text, other = (
-            text.map(FLAG_WORDS if flag else WORDS).fillna(text).astype("string"),
-            OTHER_MARK[self.decimal],
-        )
+    def parse(
+        self, cells: np.ndarray, where: Callable[[int], str], flag: bool = False, advice: str = ""
+    ) -> np.ndarray:
+        """A missing cell gives NaN. `where` names a cell by its index."""
+        codes, distinct = pd.factorize(cells)
+        text = pd.Series(distinct, dtype="string").str.strip().str.lower().str.replace("−", "-")
+        text = text.map(FLAG_WORDS if flag else WORDS).fillna(text).astype("string")
+        other = OTHER_MARK[self.decimal]
         if self.known:
             separator = f"[{other}' \u00a0\u202f]"
             grouped = text.str.fullmatch(
@@ -63,15 +68,15 @@ class Notation:
             if not self.by_user and not text.str.contains(self.known, regex=False).any():
                 grouped &= ~text.str.fullmatch(AMBIGUOUS)
             text = text.mask(grouped, text.str.replace(separator, "", regex=True))
-        foreign = text.str.contains(other, regex=False).to_numpy(bool)
         numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce").to_numpy(
             np.float64, na_value=np.nan
         )
-        bad = foreign | (np.isnan(numbers) & ~text.isin(["", "nan"]).to_numpy())
-        if bad.any():
-            row = int(bad.argmax())
-            hint = f" with the decimal mark {self.decimal!r}, which --decimal sets" if foreign[row] else ""
-            raise UserError(
-                f"{place(row)}, column {cells.name!r} is {cells.iloc[row]!r:.60}, which is no number{hint}"
-            )
-        return numbers
+        foreign = text.str.contains(other, regex=False).to_numpy(bool)
+        if (bad := foreign | (np.isnan(numbers) & ~text.isin(MISSING_WORDS).to_numpy())).any():
+            first = int(bad.argmax())
+            if foreign[first] and re.fullmatch(r"[-+0-9.,'e\s]+", text[first]):
+                advice = f" with the decimal mark {self.decimal!r}, which --decimal sets"
+            row = int((codes == first).argmax())
+            raise UserError(f"{where(row)} is {distinct[first]!r:.60}, which is no number{advice}")
+        # The code of a missing cell is -1.
+        return np.append(numbers, np.nan)[codes]
