@@ -43,4 +43,5 @@ class Dataset:
 
     @cached_property
     def max_reward(self) -> float:
-        return self.steps["next", "reward"].abs().max().item()
+        """0 for demonstrations that have none."""
+        return self.steps.get(("next", "reward"), torch.zeros(1)).abs().max().item()

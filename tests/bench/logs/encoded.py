@@ -49,13 +49,8 @@ def random_logs(width=3, choices=4, masked=True, **facts):
     return logs_of(steps, Actions(choices=choices), **facts)
 
 
-def as_source(logs):
-    """While it is entered, every source is read as these logs."""
-    return patch("offpath_bench.data.logs.sources.read_logs", return_value=logs)
-
-
 def run_on(logs, out, algorithm, updates=2, task=NO_TASK, seed=0, **options):
-    with as_source(logs):
+    with patch("offpath_bench.matrix.single_run.read_source", return_value=logs):
         run, _ = plan_single(__file__, Reading(), task, algorithm, SMALL | options, updates, seed)
     return with_copied_data(run, logs, RunFolder(out))
 

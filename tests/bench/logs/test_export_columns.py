@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 import torch
 from tensordict import TensorDict
@@ -17,6 +18,7 @@ from offpath_bench.algorithms.bc.build import build
 from offpath_bench.data.logs.encoding import Encoding, Input
 from offpath_bench.runs.export import export_policy
 from offpath_bench.runs.export.columns import action_values, given_as
+from offpath_bench.runs.folder import RunFolder
 from offpath_bench.support.streams import greedy
 from offpath_bench.tasks.spaces import Actions, Spaces
 from tests.bench.logs.encoded import DISCRETE, random_logs, trained_on
@@ -220,6 +222,24 @@ def test_a_category_is_given_by_its_label_only_if_float32_holds_them_all(labels,
 )
 def test_actions_that_are_numbers_are_answered_exactly(choices, expected):
     np.testing.assert_array_equal(action_values(Encoding(choices=choices)), expected, strict=True)
+
+
+def test_a_program_answers_a_files_rows_as_its_logger_did(offpath_here, tmp_path):
+    """The logger lowers the dose in the icu, and raises it where the pulse is missing, if it may."""
+    icu, lacking, may = (np.arange(80) & bit > 0 for bit in (1, 2, 4))
+    doses, pulse = np.where(icu, -1, 1 * (lacking & may)), np.where(lacking, NAN, 70 + np.arange(80) % 7)
+    masks = pd.DataFrame({"may_lower": True, "may_hold": True, "may_raise": may})
+    log = masks.assign(
+        ward=np.where(icu, "icu", "surgery"), pulse=pulse, action=doses, reward=1, terminated=1
+    )
+    log.to_csv(tmp_path / "log.csv", index=False)
+    reading = "--column observation=ward,pulse --column action_mask=may_* --categorical ward,action"
+    training = "--algorithm bc --updates 60 --option hidden=[16] --option learning_rate=0.05 --out run"
+    done = offpath_here("train", "log.csv", "--missing", "indicate", *f"{reading} {training}".split())
+    assert done.returncode == 0, done.stderr
+    call, _ = exported(RunFolder(tmp_path / "run"), tmp_path / "policy.pt2")
+    found = call(observation=np.float32([~icu, pulse]).T, action_mask=masks.to_numpy(copy=True))
+    np.testing.assert_array_equal(found, doses)
 
 
 def test_the_command_prints_how_to_call_the_program(offpath_here, tmp_path):
