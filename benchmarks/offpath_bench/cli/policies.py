@@ -95,7 +95,7 @@ def train(
         raise typer.Exit(1)
     _warn_of_divergence(result)
     if result.final_return is not None:
-        own = "" if result.data_return is None else f"; the data's is {result.data_return:,.1f}"
+        own = "" if result.data_return is None else f"; the data's, as logged, is {result.data_return:,.1f}"
         console.say(f"Return on {task}: {result.final_return:,.1f}{own}")
     console.say(f"Policy: {folder.path}")
 

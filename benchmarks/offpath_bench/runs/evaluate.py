@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from tensordict import TensorDictBase
 
+from offpath_bench.data.logs.provenance import Provenance
 from offpath_bench.data.logs.recipe import LogsRecipe
 from offpath_bench.evaluation.estimate import estimate_value
 from offpath_bench.evaluation.rollouts import Policy, greedy_returns
@@ -53,7 +54,10 @@ def rolled_out(
 ) -> dict[str, Any]:
     run, warnings = folder.stored_run(), []
     logs = run.cell.dataset
-    if isinstance(logs, LogsRecipe) and logs.encoding and task.name != run.cell.task:
+    provenance = logs.provenance if isinstance(logs, LogsRecipe) else Provenance()
+    warnings += provenance.mismatches(task)
+    own_tasks = (run.cell.task, provenance.collected.get("id"))
+    if isinstance(logs, LogsRecipe) and logs.encoding and task.name not in own_tasks:
         raise UserError(
             f"the policy of {folder.path} was not trained for {task.name}, and it encodes the columns of "
             "its logs (categories, missing values or the actions' labels), so the task's numbers would "

@@ -59,6 +59,7 @@ def test_the_walk_through_in_the_docs_runs(without_workers, untraced):
             )
             command(line.removeprefix("offpath") + smaller)
     assert set(ran) == {"data", "train", "evaluate", "export"}
+    assert names["actions"].columns.tolist() == ["torque"]
     assert names["action"].shape == (1, 1) and abs(names["action"].item()) <= 2
 
 

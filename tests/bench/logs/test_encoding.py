@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from offpath import PCLLoss
 from offpath_bench import load_logs, load_run
 from offpath_bench.data.logs.formats.minari_writer import write_minari
 from offpath_bench.data.logs.reading import Reading
@@ -66,7 +67,7 @@ def test_doubtful_categories_are_pointed_out(cells, text):
     assert warned(read(table().drop(columns="obs_1").assign(**cells)), text)
 
 
-@pytest.mark.parametrize("cells", [["1.5"] * 9 + ["high"], ["5 kg", "6 kg"] * 5, ["2031-01-01"] * 10])
+@pytest.mark.parametrize("cells", [["1"] * 9 + ["3a"], ["5 kg", "6 kg"] * 5, ["2031-01-01"] * 10])
 def test_text_among_or_around_numbers_is_no_category_unless_the_user_says_so(cells):
     with pytest.raises(UserError, match=r"no number.*--categorical obs_0"):
         read(table().assign(obs_0=cells))
@@ -149,6 +150,14 @@ def test_masks_propensities_and_groups_reach_the_steps():
     assert found["next", "action_mask"][3:6] == [[False, True], [True, True], [True, False]]
     assert found["propensity"][:3] == [0.25, 0.5, 0.75]
     assert found["group"] == [0, 0, 0, 1, 1, 1, 0, 2]
+
+
+def test_a_loss_from_the_logs_specs_keeps_to_their_masks():
+    logs = load_logs(offers(), columns=ROLES)
+    steps = logs.buffer[:]
+    policy = PCLLoss.from_specs(logs.observation_spec, logs.action_spec).policy()
+    drawn = policy(steps.expand(50, *steps.shape).clone())
+    assert drawn["action_mask"].gather(-1, drawn["action"].unsqueeze(-1)).all()
 
 
 def test_a_next_mask_that_the_log_lacks_is_warned_of():

@@ -109,6 +109,7 @@ REFUSED = [
     (TEXT.replace("1100.25", "-inf"), "row 6, column 'reward' is -inf"),
     (TEXT.replace("1100.25", "1e300"), r"row 6, column 'reward' is 1e\+300"),
     (TEXT.replace("1100.25", "#DIV/0!"), "row 6, column 'reward' is '#DIV/0!'"),
+    (TEXT.replace("1.5,-0.75", "#REF!,-0.75"), "'#REF!', which is no number$"),
     (EUROPEAN.replace("1100,25", "1100.25"), "row 6, column 'reward' is '1100.25'.*--decimal"),
     (TEXT.replace("1100.25", "1100,25"), "row 6 has more cells"),
     (TEXT.replace("1100.25", "1,100,25"), "row 6 has more cells"),

@@ -40,4 +40,4 @@ def load(
     buffer = TensorDictReplayBuffer(
         storage=TensorStorage(steps), writer=ImmutableDatasetWriter(), sampler=sampler, batch_size=batch_size
     )
-    return LoadedLogs(buffer, *space_specs(logs.spaces), summarize(logs))
+    return LoadedLogs(buffer, *space_specs(logs.spaces, masked=bool(logs.mask_names)), summarize(logs))

@@ -1,6 +1,7 @@
 """A column's cells as what its role asks for."""
 
 import math
+import re
 
 import numpy as np
 import pandas as pd
@@ -28,8 +29,9 @@ def read_cells(table: Table, name: str, role: str, categorical: bool) -> np.ndar
             return cells if cells.dtype == object or role in IDS else cells.astype(str).astype(object)
         if role in ("time", "step") and (cells.dtype != object or not _starts_with_a_number(cells)):
             return cells
-    advice = f". If the column holds categories, give --categorical {name}" if role in VECTORS else ""
-    return table.numbers(name, role in (*FLAGS, *MASKS, "episode_start"), advice)
+    advice = f". If the column holds categories, give --categorical {name}"
+    is_flag = role in (*FLAGS, *MASKS, "episode_start")
+    return table.numbers(name, is_flag, advice if role in VECTORS and not _looks_measured(cells) else "")
 
 
 def require_no_image(name: str, shape: tuple[int, ...]) -> None:
@@ -56,6 +58,12 @@ def _times(name: str, cells: np.ndarray, place: Place) -> np.ndarray:
     if cells.dtype.kind in "biuf":
         return cells.astype(np.float64)
     return seconds(cells, lambda row: f"{place(row)}, column {name!r}")
+
+
+def _looks_measured(cells: np.ndarray) -> bool:
+    """One bad cell among measurements is no reason to make categories of them."""
+    numbers = {each for each in map(str, cells.flat[:1000]) if is_number(each)}
+    return len(numbers) > 100 or any(re.search("[.,]0*[1-9]", each) for each in numbers)
 
 
 def _starts_with_a_number(cells: np.ndarray) -> bool:
