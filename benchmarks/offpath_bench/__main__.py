@@ -1,5 +1,6 @@
 """The entry point, which turns what the user can mend into a message."""
 
+import io
 import os
 import sys
 from pathlib import Path
@@ -20,6 +21,9 @@ def main() -> None:
     sys.path.append(str(Path.cwd()))
     # TorchRL announces every replay buffer, which would break up the progress display.
     os.environ.setdefault("RL_LOGGING_LEVEL", "WARNING")
+    # A user's names may have letters that the terminal's encoding lacks.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="offpath")
     except (UserError, OSError) as error:

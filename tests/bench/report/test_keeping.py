@@ -1,5 +1,6 @@
 """No command drops a finished row, or replaces a file that is not Offpath's."""
 
+import io
 import shutil
 from pathlib import Path
 
@@ -95,6 +96,13 @@ def test_an_edited_matrix_keeps_finished_runs_and_drops_failed_ones(run, tmp_pat
     assert "keep 1 earlier result" in run([BCQ]).stdout
     assert pd.read_csv(out / "leaderboard.csv")["algorithm"].tolist() == ["bcq", "bc"]
     assert pd.read_csv(out / "plan.csv")["algorithm"].tolist() == ["bcq"]
+
+
+def test_a_run_whose_row_and_folder_were_deleted_is_gone_without_a_warning(run, tmp_path):
+    shutil.rmtree((out := finished(tmp_path / "out", BC)) / "runs")
+    (out / "runs.csv").write_text((out / "runs.csv").read_text().partition("\n")[0])
+    assert run([BCQ]).stderr == ""
+    assert returns(out) == [["bcq", 5]]
 
 
 def test_a_job_that_ends_after_its_run_has_left_the_plan_is_recorded(run, tmp_path):
@@ -197,6 +205,12 @@ def test_a_report_of_rows_alone_keeps_the_curves_and_plan_of_its_folder(report, 
     before = contents(board)
     assert report("alone.csv", *flags, "--out", board).returncode == 0
     assert contents(board).items() >= before.items()
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(run, monkeypatch):
+    monkeypatch.setattr("sys.stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    run([BC], name="Zoë")
+    assert b"Zo\\xeb: 1 to train" in terminal.buffer.getvalue()
 
 
 def test_the_default_report_sets_aside_the_rows_that_it_replaces(report, tmp_path):

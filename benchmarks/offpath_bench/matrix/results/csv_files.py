@@ -9,7 +9,7 @@ import pandas as pd
 
 from offpath_bench.data.tables.csv_files import read_csv
 from offpath_bench.data.tables.headers import Header, find_header
-from offpath_bench.data.tables.table import Table
+from offpath_bench.data.tables.table import NoRows, Table
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.files import replacing
 
@@ -60,11 +60,12 @@ def header_of(path: Path, columns: Collection[str]) -> Header:
 
 def text_table(path: Path, header: Header, wanted: Collection[str]) -> Table:
     """No cell is taken for a number, so that ids and seeds keep their digits."""
-    if not any(map(any, header.sample)):
-        return Table(header.names, {})
     chosen = [name for name in header.names if plain_name(name) in wanted]
     score = partial(_score, set(map(plain_name, header.names)) - {""})
-    return read_csv(path, score, lambda names, dated: dict.fromkeys(chosen, "text"))
+    try:
+        return read_csv(path, score, lambda names, dated: dict.fromkeys(chosen, "text"))
+    except NoRows:
+        return Table(header.names, {})
 
 
 def plain_name(name: str) -> str:

@@ -88,6 +88,10 @@ def _lost_rows(results: Results, out: Path) -> list[str]:
     earlier = stored_tables(out)
     if rows := (~among(earlier.scored, results.scored, [*PLAN_COLUMNS, *OUTCOME])).sum():
         return [f"{rows:,} finished row(s) of {out / 'runs.csv'} are replaced"]
-    if curves := set(earlier.curves["run_id"]) - set(results.curves["run_id"]):
+    curves = set(earlier.curves["run_id"]) - set(results.curves["run_id"])
+    if has_content(out / "runs.csv"):
+        # Whoever deletes a run's row is done with its curve.
+        curves &= set(earlier.runs["run_id"])
+    if curves:
         return [f"{len(curves):,} curve(s) of {out / 'curves.csv'} are left out"]
     return []
