@@ -182,6 +182,44 @@ def test_an_axis_of_time_that_the_data_does_not_show_is_asked_for():
     assert read(source, time_axis=1).steps.lengths.tolist() == [2, 3, 3, 2]
 
 
+@pytest.mark.parametrize("marks", ["terminals", "episode_lengths"])
+def test_stacked_episodes_lose_the_repeats_that_fill_them_up(marks):
+    frame = table([(2, True), (6, True), (3, True)])
+    rows = [first + min(step, length - 1) for first, length in [(0, 2), (2, 6), (8, 3)] for step in range(6)]
+    filled = frame.iloc[rows].reset_index()
+    filled.loc[filled["index"].duplicated(), ["reward", "terminated"]] = [0, False]
+    source = stacked(filled, 3)
+    if marks == "episode_lengths":
+        source |= {marks: [2, 6, 3], "terminals": np.zeros((3, 6))}
+    assert transitions(source, time_axis=1, ends="terminal") == transitions(frame)
+
+
+def test_json_rows_of_equal_lists_are_episodes_unless_ids_join_them(tmp_path):
+    frame = table([(6, False)] * 2).drop(columns=["terminated", "truncated"])
+    for name, size, columns in [("a.jsonl", 6, frame.columns[1:]), ("b.jsonl", 4, frame.columns)]:
+        lines = [
+            json.dumps(frame[columns][start : start + size].to_dict("list")) for start in range(0, 12, size)
+        ]
+        (tmp_path / name).write_text("\n".join(lines))
+        assert transitions(tmp_path / name) == transitions(frame)
+
+
+def test_json_may_hold_anything_in_an_ignored_field_and_a_fault_names_its_line(tmp_path):
+    records = FRAME.assign(info=[np.nan, "text", {"a": 1}, [1], None] * 2).to_dict("records")
+    (path := tmp_path / "log.jsonl").write_text(text := "\n".join(map(json.dumps, records)))
+    assert transitions(path) == transitions(FRAME)
+    path.write_text(text[:-9])
+    with pytest.raises(UserError, match="line 10"):
+        read(path)
+
+
+@pytest.mark.parametrize(
+    "extra", [{"episode_ends": [2, 6, 7, 9]}, {"episode_ends": [5, 10]}, {"indices": [4, 5]}]
+)
+def test_indices_never_overrule_the_flags(extra):
+    assert transitions(arrays(FRAME) | extra) == transitions(FRAME)
+
+
 def test_d3rlpys_format_of_stacked_episodes_is_read(tmp_path):
     frame = table([(3, True), (3, False)])
     own = stacked(frame, 2)

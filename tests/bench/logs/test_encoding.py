@@ -160,6 +160,23 @@ def test_a_loss_from_the_logs_specs_keeps_to_their_masks():
     assert drawn["action_mask"].gather(-1, drawn["action"].unsqueeze(-1)).all()
 
 
+@pytest.mark.parametrize(
+    ("actions", "masks", "choices"),
+    [
+        (["mid", "low"], ["mid_ok", "low_ok"], (("mid",), ("low",))),
+        ([1, 2], ["can_1", "can_2", "can_3"], ((1,), (2,), (3,))),
+    ],
+)
+def test_the_masks_names_say_which_choice_each_stands_for(actions, masks, choices):
+    frame = table().assign(action_0=actions * 5, **dict.fromkeys(masks, True))
+    assert read(frame, columns={"action_mask": masks}).encoding.choices == choices
+
+
+def test_codes_that_one_column_tells_apart_stay_apart():
+    logs = read(table().assign(obs_0=["250", "250.0", "250.00", "none", "7"] * 2), categorical="obs_0")
+    assert logs.encoding.inputs[0].categories == (7, 250, "250.0", "250.00", "none")
+
+
 def test_a_next_mask_that_the_log_lacks_is_warned_of():
     assert warned(read(offers(stored_next=True), columns=ROLES), "2 rows have no mask for the next")
 

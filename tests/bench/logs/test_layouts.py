@@ -201,3 +201,58 @@ def test_a_duration_is_no_time():
 def test_step_numbers_that_fall_are_read_from_the_bottom_up():
     frame = table().assign(step=lambda frame: frame["obs_1"] - 0.5).drop(columns="episode")
     assert transitions(frame.iloc[::-1]) == transitions(frame)
+
+
+@pytest.mark.parametrize("flags", [["terminated"], []])
+def test_episodes_that_overlap_in_time_are_not_zipped_together(flags):
+    frame = table([(8, True)] * 4)
+    timed = frame.assign(at=frame["obs_1"] * 10 + frame["episode"] * 13)[
+        ["obs_0", "obs_1", "action_0", "reward", "at", *flags]
+    ]
+    assert transitions(timed, columns={"time": "at"}, ends="terminal") == transitions(frame)
+
+
+@pytest.mark.parametrize(
+    "column", [{"timestamp": DATES.dt.strftime("%m/%d/%Y %H:%M")[:5]}, {"elapsed_time": HOURS[:5]}]
+)
+def test_a_doubtful_time_is_warned_of_when_it_falls_throughout(column):
+    assert warned(read(plant(0)[:5].assign(**column).iloc[::-1]), "runs backwards")
+
+
+def test_dates_written_as_numbers_have_no_gap_between_months():
+    frame = plant(pd.date_range("2031-01-25", periods=15).strftime("%Y%m%d").astype(int))
+    assert read(frame, columns={"time": "at"}).steps.lengths.tolist() == [15]
+
+
+@pytest.mark.parametrize("empty", ["action_0", "reward"])
+def test_first_rows_that_are_half_empty_ask_for_the_layout(empty):
+    frame = table([(4, True)] * 3).assign(reward=1.0)
+    frame.loc[frame["obs_1"] == 0.5, empty] = np.nan
+    with pytest.raises(UserError, match="--layout reset-first"):
+        read(frame, missing="indicate")
+
+
+def test_episodes_that_start_cold_keep_their_first_steps():
+    frame = table([(4, True)] * 12).assign(obs_0=0.0)
+    first = frame["obs_1"] == 0.5
+    frame = frame.assign(obs_1=np.where(first, 0, 9 - frame["obs_1"] * 2), reward=~first * 1.0)
+    assert len(read(frame).steps.rewards) == 48
+
+
+def test_one_step_episodes_at_the_end_of_the_data_are_no_held_flag():
+    assert len(read(table([(2, True)] + [(1, True)] * 20).drop(columns="episode")).steps.rewards) == 22
+
+
+def test_a_column_named_like_start_flags_yields_to_the_ids():
+    assert transitions(table().assign(is_first=np.arange(10) % 3 == 0)) == transitions(table())
+
+
+def test_a_counted_state_may_rest_at_zero():
+    frame = pd.DataFrame({"episode": np.arange(60) // 6, "obs": [0.2, 0.1, 0, 0, 0, 0] * 10, "action": 0})
+    assert len(read(frame.assign(reward=-frame["obs"])).steps.rewards) == 60
+
+
+def test_each_row_may_be_a_decision_of_one_customer_at_any_time():
+    frame = plant(HOURS // 2).assign(customer=np.arange(15) % 4)
+    steps = read(frame, columns={"time": "at", "group": "customer"}, time_limit=1, ends="terminal").steps
+    assert steps.terminated.tolist() == [True] * 15

@@ -65,6 +65,7 @@ SAVED = {
     "a wrapped header": CLEAN.set_index(pd.Index(range(10), name="Pressure\n(bar)")).to_csv(),
     "a quote within a note": CLEAN.assign(note="a").to_csv().replace(",a\n", ',pipe 5"\n'),
     "a note of several lines and commas": CLEAN.assign(note="a, b, c, d,\ne, f, g, h, i, j, k").to_csv(),
+    "a note that lists numbers": CLEAN.assign(note="levels:\n1,2,3,4,5,6,7,8,9,10\nend").to_csv(),
     "some trailing delimiters": TEXT.replace("True\n", "True,,\n"),
     "a minus sign": TEXT.replace("-", "−"),
     "notes in Windows-1252": CLEAN.assign(note='20 °C, "warm"\nday').to_csv(index=False).encode("cp1252"),
@@ -75,6 +76,30 @@ SAVED = {
 def test_a_table_as_a_spreadsheet_saves_it_equals_the_clean_one(tmp_path, monkeypatch, name):
     monkeypatch.setattr("offpath_bench.data.tables.csv_files.BLOCK_BYTES", 160)
     assert transitions(saved(tmp_path, SAVED[name])) == transitions(CLEAN)
+
+
+def test_a_name_that_the_command_line_split_at_its_comma_is_found():
+    assert read(CLEAN.rename(columns={"reward": "Gain, net"}), columns={"reward": ["Gain", "net"]}).has_reward
+
+
+def test_ignored_values_of_any_kind_stop_nothing():
+    source = CLEAN.assign(end_date="9999-12-31", times=[[1], [2, 3]] * 5).to_dict("list") | {"note": "007"}
+    assert transitions(source) == transitions(CLEAN)
+
+
+def test_torchrls_outcomes_are_those_under_next():
+    outcomes = {f"next.{name}": CLEAN[name] for name in ("reward", "terminated", "truncated")}
+    frame = CLEAN.drop(columns="reward").assign(terminated=False, truncated=False, **outcomes)
+    assert transitions(frame) == transitions(CLEAN)
+
+
+def test_ids_that_only_look_alike_stay_apart():
+    frame = (
+        table([(3, False)] * 4)
+        .drop(columns="truncated")
+        .assign(episode=np.repeat(["2", "2.0", "NA", "02"], 3))
+    )
+    assert read(frame).steps.lengths.tolist() == [3] * 4
 
 
 def test_a_row_with_a_cell_too_few_is_pointed_out(tmp_path):
@@ -124,6 +149,11 @@ REFUSED = [
     (
         NOTED.replace("True,False,\n", 'True,False,"\n', 1).replace("\n1,1.0,1.5", '\n1",1.0,1.5'),
         r"row 4 opens a quote",
+    ),
+    (NOTED.replace("True,False,\n", 'True,False,"[urgent] call\n', 1), r"row 4 opens a quote"),
+    (
+        'obs,action,note\nlow,up,"a\nhigh,down,b"\nlow,up,c\n'.replace("note", "reward"),
+        r"row 2 opens a quote",
     ),
     (NOTED.replace("note", '"note'), r"row 1 opens a quote"),
     (TEXT.replace("1100.25,False,False", "1100.25"), "row 6, column 'terminated' is empty"),

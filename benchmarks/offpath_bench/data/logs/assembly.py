@@ -37,6 +37,11 @@ def assemble(parts: Parts, parts_are_files: bool, task: Task | None, discrete: b
             f"ignored {listed(list(near))}; to read such a column, name it with --column ROLE=NAMES, "
             f"where the role may be {' or '.join(dict.fromkeys(near.values()))}"
         )
+    if "is_last" in parts.ignored and reading.layout is None and "next_observation" not in rows.values:
+        rows.warnings.append(
+            "logs with 'is_last' mostly have one row an episode that is no step. For RLDS, give "
+            "--layout final-row, and for Dreamer, --layout reset-first"
+        )
     _leave_only_steps(rows, reading, parts_are_files)
     ends, terminated = find_ends(rows, reading, task.time_limit if task else None)
     following = observations.next_observations(rows, ends, reading.missing == "indicate")
@@ -89,7 +94,7 @@ def _leave_only_steps(rows: Rows, reading: Reading, parts_are_files: bool) -> No
     put_in_order(rows, parts_are_files)
     if reading.layout != "steps" and rows.has_ids:
         leave_out_padding(rows, "episode")
-    mark_breaks(rows, parts_are_files, reading.max_gap)
+    mark_breaks(rows, parts_are_files, reading)
     if reading.missing == "error":
         observations.refuse_missing(rows)
     layouts.pair_rows(rows, reading)
@@ -120,10 +125,11 @@ def _encode(
 
 def _close_ledger(rows: Rows, steps: Steps, reading: Reading) -> None:
     dropped, ledger = steps.dropped, rows.ledger
-    if rows.flagged[dropped].any() and rows.flagged[dropped].all():
+    if rows.flagged[dropped].all() or reading.ends == "terminal":
         remedy = (
-            "If they are true ends, name their flag with --column terminated=NAME; if they are cuts, give"
+            "A flag, a gap or the time limit marks them as cuts. If they are true ends, read the log without "
         )
+        remedy += "it (as with --column truncated=) and give --ends terminal; otherwise give"
     else:
         remedy = "If the episodes really end there, give --ends terminal; if they are cut off,"
     accepted = reading.ends == "cut" and not dropped.all()

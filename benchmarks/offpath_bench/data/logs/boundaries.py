@@ -30,7 +30,7 @@ def find_ends(rows: Rows, reading: Reading, task_limit: int | None) -> tuple[np.
     if time_limit and (truncated | (done & ~terminated)).any():
         rows.warnings.append("the time limit is not used, since the data marks its own cuts")
         time_limit = None
-    unmarked = not rows.has_ids and not flags and ends.sum() == values["part"][-1] + 1
+    unmarked = time_limit == 1 or (not rows.has_ids and not flags and ends.sum() == values["part"][-1] + 1)
     if time_limit and not rows.has_ids:
         overdue = (step_numbers(ends) % time_limit == 0) & ~ends
         announce(rows, overdue, f"they reach the time limit of {time_limit:,} steps")

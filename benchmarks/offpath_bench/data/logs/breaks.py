@@ -3,8 +3,9 @@
 import numpy as np
 
 from offpath_bench.data.logs.ordering import runs_backwards
+from offpath_bench.data.logs.reading import Reading
 from offpath_bench.data.logs.roles import FLAGS
-from offpath_bench.data.logs.rows import Rows, above, changes, stretches
+from offpath_bench.data.logs.rows import Rows, above, below, changes, stretches
 from offpath_bench.support.errors import UserError
 
 BLOCK_VALUES = 500_000
@@ -14,16 +15,21 @@ GAP = 1.5
 IRREGULAR_GAP = 10
 
 
-def mark_breaks(rows: Rows, parts_are_files: bool, max_gap: float | None) -> None:
+def mark_breaks(rows: Rows, parts_are_files: bool, reading: Reading) -> None:
     values = rows.values
     values["last"], values["gap"] = changes(values["episode"]), np.zeros(len(rows), bool)
-    if parts_are_files and not rows.has_ids and "group" not in values:
+    if parts_are_files and not rows.has_ids:
         _join_files(rows)
+    if "episode_start" in values and "episode_start" not in reading.columns:
+        _doubt_starts(rows)
     values["last"] |= above(rows.marked("episode_start"))
+    if reading.time_limit == 1 and reading.ends == "terminal":
+        # Each row is an episode, whatever the clock says.
+        values["last"][:] = True
     if "step" in values:
         _break_at_steps(rows)
     if "time" in values:
-        _break_at_times(rows, max_gap)
+        _break_at_times(rows, reading.max_gap)
     for name, times in rows.clocks.items():
         _point_out_clock(rows, name, times[values["row"]])
 
@@ -56,7 +62,7 @@ def _join_files(rows: Rows) -> None:
     """An episode runs on into the next file only where something shows that it does."""
     values = rows.values
     between, inside = values["last"] & ~rows.flagged, _inside(rows)
-    between[-1] = False
+    between &= changes(values["part"]) & ~changes(values.get("group", np.zeros(len(rows))))
     if (clock := values.get("step", values.get("time"))) is not None and inside.any():
         joined = between & np.isclose(_rises(clock), np.median(_rises(clock)[inside]), 0.25, 0)
     elif "next_observation" in values:
@@ -66,6 +72,25 @@ def _join_files(rows: Rows) -> None:
     values["last"] &= ~joined
     if rows.flagged.any():
         announce(rows, between & ~joined, "a file does, without a flag")
+    elif joined.any():
+        rows.warnings.append(
+            f"{joined.sum():,} episodes run on into the next file, first at {rows.first(joined)}. "
+            "If each file is an episode, give --column episode=file"
+        )
+
+
+def _doubt_starts(rows: Rows) -> None:
+    """A column that only its name suggests must agree with the ids and the flags."""
+    starts, last, flagged = rows.values["episode_start"], rows.values["last"], rows.flagged
+    known = below(flagged | (last & rows.has_ids), rows.has_ids)
+    all_known = rows.has_ids and flagged.any() and last[flagged].all()
+    if (known.any() and starts[known].mean() < 0.9) or (all_known and starts[~known].any()):
+        name = rows.names["episode_start"][0]
+        rows.warnings.append(
+            f"{name!r} does not agree with the ids and flags on where episodes start, so it is ignored. "
+            f"To use it all the same, give --column episode_start={name}"
+        )
+        del rows.values["episode_start"]
 
 
 def _break_at_steps(rows: Rows) -> None:

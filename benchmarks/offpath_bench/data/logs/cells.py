@@ -10,7 +10,7 @@ from offpath_bench.data.logs.roles import FLAGS, IDS, MASKS, VECTORS
 from offpath_bench.data.tables.labels import holds_words
 from offpath_bench.data.tables.notation import is_number
 from offpath_bench.data.tables.table import Place, Table, is_ragged
-from offpath_bench.data.tables.times import seconds
+from offpath_bench.data.tables.times import compact_dates, seconds
 from offpath_bench.data.tables.vectors import holds_vectors
 from offpath_bench.support.errors import UserError
 
@@ -47,17 +47,18 @@ def column_names(name: str, width: int) -> list[str]:
     return [name] if width == 1 else [f"{name}[{index}]" for index in range(width)]
 
 
-def read_times(columns: dict[str, np.ndarray], place: Place) -> np.ndarray:
+def read_times(columns: dict[str, np.ndarray], place: Place, strict: bool = True) -> np.ndarray:
     """Numbers as they are, and dates in seconds. A date and a time of day in two columns are added up."""
     if len(columns) > 1 and any(cells.dtype.kind in "biuf" for cells in columns.values()):
         raise UserError("the time is one column, or else a date and a time of day")
-    return np.sum([_times(name, cells, place) for name, cells in columns.items()], 0)
+    return np.sum([_times(name, cells, place, strict) for name, cells in columns.items()], 0)
 
 
-def _times(name: str, cells: np.ndarray, place: Place) -> np.ndarray:
+def _times(name: str, cells: np.ndarray, place: Place, strict: bool) -> np.ndarray:
     if cells.dtype.kind in "biuf":
-        return cells.astype(np.float64)
-    return seconds(cells, lambda row: f"{place(row)}, column {name!r}")
+        numbers = cells.astype(np.float64)
+        return numbers if (dates := compact_dates(numbers)) is None else dates
+    return seconds(cells, lambda row: f"{place(row)}, column {name!r}", strict)
 
 
 def _looks_measured(cells: np.ndarray) -> bool:

@@ -1,5 +1,6 @@
 """Discrete actions as indices, however the user wrote them."""
 
+import re
 from itertools import product
 
 import numpy as np
@@ -49,9 +50,14 @@ def find_choices(rows: Rows, count: int | None, fixed: bool) -> tuple[np.ndarray
     if numbers is not None and numbers.shape[1] == 1 and (count or not labelled):
         size = count or int(numbers.max()) + 1
         outside = (numbers % 1 != 0) | (numbers < 0) | (numbers >= min(size, MAX_CHOICES))
+        if not fixed and _counted_from_one(rows.names.get("action_mask", []), numbers):
+            return numbers[:, 0].astype(np.int64) - 1, size, tuple((each + 1,) for each in range(size))
         if not outside.any():
             return numbers[:, 0].astype(np.int64), size, ()
         if count and not fixed and (spaced := _evenly_spaced(numbers[:, 0], count)):
+            rows.warnings.append(
+                f"the {count} discrete actions are taken to be {listed([*map(str, spaced)])}"
+            )
             return np.searchsorted(spaced, numbers[:, 0]), count, tuple((each,) for each in spaced)
         if fixed or (count and not labelled):
             rows.values["action"] = numbers
@@ -100,7 +106,7 @@ def _combinations(rows: Rows, count: int | None) -> tuple[np.ndarray, int, Choic
     choices = sorted(seen, key=lambda row: [(isinstance(each, str), each) for each in row])
     if count and count == np.prod([len(each) for each in levels], dtype=float):
         choices = list(product(*levels))
-    choices = _in_the_masks_order(choices, rows.names.get("action_mask", []))
+    choices = _in_the_masks_order(rows, choices)
     if count not in (None, len(choices)):
         raise UserError(
             f"it should have {count:,} discrete actions, and has {len(choices):,}: {described(choices)}"
@@ -113,22 +119,30 @@ def _combinations(rows: Rows, count: int | None) -> tuple[np.ndarray, int, Choic
     )
 
 
-def _in_the_masks_order(choices: list[tuple[Label, ...]], masks: list[str]) -> list[tuple[Label, ...]]:
-    """Where each of the mask's columns ends in a label, as can_call and can_wait do."""
+def _in_the_masks_order(rows: Rows, choices: list[tuple[Label, ...]]) -> list[tuple[Label, ...]]:
+    """Where each of the mask's columns has a label among its words, as can_call and wait_ok do."""
+    if not (masks := rows.names.get("action_mask")):
+        return choices
     longest_first = sorted(choices, key=lambda choice: -len(str(choice[0])))
-    named = [
-        next(
-            (
-                each
-                for each in longest_first
-                if isinstance(each[0], str) and name.lower().endswith(each[0].lower())
-            ),
-            None,
-        )
-        for name in masks
-    ]
+    named = [next((each for each in longest_first if _has_words(name, each)), None) for name in masks]
     matched = [each for each in named if each]
-    return matched if len(matched) == len(masks) and set(matched) == set(choices) else choices
+    if len(matched) == len(masks) == len(choices) == len(set(matched)):
+        return matched
+    rows.warnings.append(f"the mask's columns are taken to stand for {described(choices)}, in this order")
+    return choices
+
+
+def _has_words(name: str, choice: tuple[Label, ...]) -> bool:
+    def words(text: str) -> str:
+        return re.sub(r"(?:[^\w-]|_)+", " ", f" {text} ".lower())
+
+    return "[" not in name and words(" ".join(map(str, choice))) in words(name)
+
+
+def _counted_from_one(masks: list[str], numbers: np.ndarray) -> bool:
+    """Columns such as can_1 to can_3, beside actions of which none is 0."""
+    named = all(re.search(rf"(?<![0-9]){number}$", name) for number, name in enumerate(masks, 1))
+    return bool(masks and named and np.isin(numbers, range(1, len(masks) + 1)).all())
 
 
 def described(choices: Choices | list[tuple[Label, ...]]) -> str:

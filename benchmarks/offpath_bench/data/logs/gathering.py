@@ -1,7 +1,6 @@
 """From a source's parts to its rows: one checked array for each role."""
 
 import re
-from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -13,13 +12,15 @@ from offpath_bench.data.logs.parts import Parts, flat_names
 from offpath_bench.data.logs.reading import MAX_MAGNITUDE
 from offpath_bench.data.logs.roles import FLAGS, IDS, MASKS, VECTORS, like
 from offpath_bench.data.logs.rows import Rows, combined_ids
-from offpath_bench.data.tables.labels import factorized
+from offpath_bench.data.tables.labels import factorized, lookalikes
+from offpath_bench.data.tables.table import is_ragged
 from offpath_bench.support.errors import UserError, unknown
 
-SWITCHES = (*FLAGS, "episode_start")
+SWITCHES = (*FLAGS, "episode_start", "padding")
 FLAG_RULE = "a flag must be 0, 1, true or false"
 # As seconds since 1970, smaller numbers would lie before 1973. They may be durations.
 EARLIEST_DATE = 1e8
+COUNTDOWN = r"(?i)left|remain|until|time.?to|limit|out"
 
 
 def gather(parts: Parts) -> Rows:
@@ -90,7 +91,7 @@ def _gather_vectors(parts: Parts, rows: Rows, roles: list[str], declared: set[st
     for index, name in enumerate(names):
         pair = [own.pop(0) for own in columns]
         if name in declared or any(each.dtype == object for each in pair):
-            codes, labels[index] = factorized(np.concatenate(pair), parts.decimal)
+            codes, labels[index] = factorized(np.concatenate(pair), parts.decimal, lookalikes(pair[0]))
             pair = np.split(np.where(codes < 0, np.nan, codes), len(pair))
         for role, cells in zip(roles, pair, strict=True):
             rows.values[role][:, index] = _within_range(rows, cells, rows.names[role][index])
@@ -99,7 +100,7 @@ def _gather_vectors(parts: Parts, rows: Rows, roles: list[str], declared: set[st
 def _gather_other(parts: Parts, rows: Rows, role: str) -> None:
     columns = {name: _joined(parts, role, name) for name in parts.widths[role]}
     if role in IDS:
-        rows.values[role] = combined_ids(*(_ids(cells[:, 0], parts.decimal) for cells in columns.values()))
+        rows.values[role] = combined_ids(*(_ids(name, cells[:, 0]) for name, cells in columns.items()))
     elif role in ("time", "step"):
         rows.values[role] = read_times({name: cells[:, 0] for name, cells in columns.items()}, parts.place)
     elif role in (*SWITCHES, *MASKS):
@@ -115,8 +116,18 @@ def _gather_other(parts: Parts, rows: Rows, role: str) -> None:
         rows.values[role] = _within_range(rows, cells[:, 0], name).astype(np.float32)
 
 
-def _ids(cells: np.ndarray, decimal: str) -> np.ndarray:
-    return factorized(cells, decimal)[0] if cells.dtype == object else pd.factorize(cells)[0]
+def _ids(name: str, cells: np.ndarray) -> np.ndarray:
+    """Text is compared as it is written, but for spaces around it."""
+    if cells.dtype.kind == "f" and (np.abs(cells) >= 2 / np.finfo(cells.dtype).eps).any():
+        raise UserError(
+            f"{name!r} holds ids as {cells.dtype}, which merges such large ones; store them as text"
+        )
+    codes, distinct = pd.factorize(cells)
+    if cells.dtype != object:
+        return codes
+    texts = [str(each).strip() for each in distinct]
+    named = [None if each.lower() in ("", "nan") else each for each in texts]
+    return pd.factorize(np.array([*named, None], object))[0][codes]
 
 
 def _within_range(rows: Rows, cells: np.ndarray, name: str) -> np.ndarray:
@@ -133,9 +144,14 @@ def _clocks(parts: Parts) -> dict[str, np.ndarray]:
     """The ignored columns that turn out to hold times."""
     clocks = {}
     for name, own in parts.clocks.items():
-        with suppress(UserError, TypeError):
-            times = read_times({name: np.concatenate(own)}, parts.place)
-            plainly_named = re.fullmatch("(?i)t|ts|time|time.?stamp", name)
-            if len(own) == len(parts) and (plainly_named or not (times < EARLIEST_DATE).any()):
-                clocks[name] = times
+        if len(own) < len(parts) or len({cells.dtype.kind in "Mm" for cells in own}) > 1 or is_ragged(own[0]):
+            continue
+        cells = np.concatenate(own)
+        times = read_times({name: cells}, parts.place, strict=False)
+        dated = cells.dtype.kind not in "iufm" or not (times < EARLIEST_DATE).any()
+        # Any other may be a duration, and counts only if it falls throughout and is no countdown.
+        rises = np.diff(times)
+        falling = (rises < 0).sum() > 4 * (rises > 0).sum() + 2 and not re.search(COUNTDOWN, name)
+        if dated or falling or re.fullmatch("t|(?i:ts|time|time.?stamp)", name):
+            clocks[name] = times
     return clocks

@@ -7,6 +7,7 @@ from offpath_bench.data.logs.lengths import NEXT
 from offpath_bench.data.logs.reading import OVERRULED, Reading
 from offpath_bench.data.logs.roles import FLAGS
 from offpath_bench.data.logs.rows import BREAKS, Rows, above, below, stretches
+from offpath_bench.support.errors import UserError
 
 # The roles whose values stand one row below their observation.
 LATE = {"reset-first": ("action", "propensity", "reward"), "late-reward": ("reward",), "final-row": ()}
@@ -33,13 +34,37 @@ def pair_rows(rows: Rows, reading: Reading) -> None:
         _leave_out_resets(rows, forced=layout == "autoreset")
         if layout is None:
             signs.point_out_layouts(rows)
+    if layout is None:
+        _refuse_incomplete_edges(rows)
     _leave_out_incomplete(rows, indicate)
+
+
+def _refuse_incomplete_edges(rows: Rows) -> None:
+    """Empty cells in just the first or the last row of each episode are a layout, and no missing values."""
+    incomplete = rows.lacks("action") | rows.lacks("reward")
+    ends = rows.marked("last", *FLAGS)
+    edges = {
+        "first": (
+            below(ends, True),
+            "If a row's action and reward led to its observation, give --layout reset-first; if only its "
+            "reward did, --layout late-reward",
+        ),
+        "last": (ends, "If those rows hold only the final observation, give --layout final-row"),
+    }
+    for edge, (place, advice) in edges.items():
+        if (incomplete & place).sum() > max(0.8 * incomplete.sum(), 0.8 * place.sum(), 1):
+            raise UserError(
+                f"each episode's {edge} row lacks its action or its reward, "
+                f"as {rows.first(incomplete & place)} does. {advice}"
+            )
 
 
 def _leave_out_incomplete(rows: Rows, allowed: bool) -> None:
     """A step without its action or its reward cuts the episode."""
     for role in () if allowed else ("action", "reward"):
-        rows.refuse(np.isnan(rows.values[role]), role, "give --missing indicate to leave out such rows")
+        rows.refuse(
+            np.isnan(rows.values[role]), role, "fill it in, or give --missing indicate to leave out such rows"
+        )
     incomplete = np.isnan(rows.values["action"]).any(1) | rows.lacks("reward")
     _keep_final_observations(rows, incomplete & ~below(rows.marked(*BREAKS, *FLAGS), True))
     rows.values["gap"] |= incomplete
@@ -59,7 +84,7 @@ def _by_empty_cells(rows: Rows, some_are_missing: bool) -> tuple[str, np.ndarray
         return bool(found > place.sum() / 2 and (parting or found > empty.sum() / 2))
 
     def opens(empty: np.ndarray) -> bool:
-        return mostly(empty, below(ends, True)) and empty[below(last, True)].mean() > 1 / 2
+        return mostly(empty, below(ends, True)) and empty[below(last, True)].mean() > 1 / 2 and empty[0]
 
     if "next_observation" not in rows.values:
         if opens(resets := no_action & (no_reward | (rows.values["reward"] == 0))):
@@ -69,7 +94,7 @@ def _by_empty_cells(rows: Rows, some_are_missing: bool) -> tuple[str, np.ndarray
             return "late-reward", ends | rows.values["gap"] | (no_action & parting)
     # The flag stands on the final row, or on the step before it.
     final = no_action & (ends | below(flagged))
-    if mostly(no_action, (ends & ~above(final)) | final):
+    if mostly(no_action, (ends & ~above(final)) | final) and not no_action[0]:
         return "final-row", final | (no_action & parting)
     return None
 
@@ -141,12 +166,7 @@ def _leave_out_held_flags(rows: Rows, forced: bool) -> None:
             # Only within a known rollout can the flag clear and the episode still be over.
             known = len(lengths) > 1 and (rows.has_ids or len(set(lengths[:-1])) == 1)
             chosen = after if known else after & repeated
-        elif (
-            after.any()
-            and marks[after].all()
-            and marks[starts][np.unique(rollouts[after])].mean() < 1 / 2
-            and after.sum() > (1 if len(lengths) > 1 else 4)
-        ):
+        elif _is_held(marks, after, ends):
             chosen = after
         else:
             continue
@@ -156,3 +176,12 @@ def _leave_out_held_flags(rows: Rows, forced: bool) -> None:
                 f"first {rows.first(chosen)} ({OVERRULED})"
             )
         rows.leave_out(chosen, "that come after their episode's end")
+
+
+def _is_held(marks: np.ndarray, after: np.ndarray, ends: np.ndarray) -> bool:
+    """Rather than episodes of one step, which the end of the data does not tell from it."""
+    rollouts = stretches(ends)
+    affected = np.unique(rollouts[after])
+    if after.sum() < 2 or not marks[after].all() or affected[0] == rollouts[-1]:
+        return False
+    return bool(marks[below(ends, True)][affected].mean() < 1 / 2)

@@ -63,7 +63,7 @@ class Ledger:
         most = share > max(1 / 2, 1.2 * row_share) or row_share > 1 / 2
         if most and lost.rows > 1:
             raise UserError(finding)
-        if most or share > max(NOTABLE_SHARE, DISPROPORTION * row_share):
+        if most or share > min(max(NOTABLE_SHARE, DISPROPORTION * row_share), 1 / 2):
             warnings.append(finding)
 
     def as_json(self) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """Arrays that are longer or shorter than the steps: one more observation, or one value, for each episode."""
 
+import re
+
 import numpy as np
 
 from offpath_bench.data.logs.roles import FLAGS
@@ -8,6 +10,7 @@ from offpath_bench.support.errors import UserError
 
 # For each role, its columns by their names.
 Columns = dict[str, dict[str, np.ndarray]]
+LENGTHS = r"(?i).*(?:lengths|lens)"
 NEXT = {"observation": "next_observation", "action_mask": "next_action_mask"}
 
 
@@ -17,8 +20,7 @@ def even_out(columns: Columns, splits: dict[str, np.ndarray]) -> int:
     if not cells.ndim:
         raise UserError(f"{name!r} is a single value; it must have one row a step")
     count = len(cells)
-    if count and (split := _split(splits, count)):
-        columns["episode"] = {split[0]: stretches(split[1])}
+    _add_splits(columns, splits, count)
     uneven = [
         (role, each)
         for role, own in columns.items()
@@ -41,14 +43,34 @@ def even_out(columns: Columns, splits: dict[str, np.ndarray]) -> int:
     return count
 
 
-def _split(splits: dict[str, np.ndarray], count: int) -> tuple[str, np.ndarray] | None:
-    """The array that holds the episodes' lengths, or the indices between them, and their last rows."""
+def _add_splits(columns: Columns, splits: dict[str, np.ndarray], count: int) -> None:
+    """The episodes' lengths, or the indices between them. They yield to flags that disagree."""
+    flagged = _ends(columns, count) if splits else np.zeros(0, bool)
+    has_extra = next(iter(columns["observation"].values())).shape[:1] != (count,)
     for name, cells in splits.items():
-        if cells.ndim == 1 and cells.dtype.kind in "iu" and 0 < len(cells) < count:
-            stops = cells.cumsum() if "len" in name.lower() else np.append(cells[cells < count], count)
-            if stops[-1] == count and (np.diff(stops.astype(int), prepend=-1) > 0).all():
-                return name, np.isin(np.arange(1, count + 1), stops)
-    return None
+        is_length = re.fullmatch(LENGTHS, name)
+        if (
+            cells.dtype.kind not in "iuf"
+            or (cells % 1 != 0).any()
+            or (name.endswith("indices") and not has_extra)
+        ):
+            continue
+        if is_length and not cells.ndim and 0 < cells <= count:
+            columns["padding"] = {name: np.arange(count) >= cells}
+        elif cells.ndim == 1 and 0 < len(cells) < count:
+            stops = (
+                cells.cumsum() if is_length else cells + ("end" in name.lower() and cells[-1] == count - 1)
+            )
+            ends = np.isin(np.arange(1, count + 1), [*stops, count])
+            rising = (np.diff(stops.astype(int), prepend=-1) > 0).all()
+            if (
+                rising
+                and stops[-1] <= count
+                and (not is_length or stops[-1] == count)
+                and ends[flagged].all()
+            ):
+                columns["episode"] = {name: stretches(ends)}
+                return
 
 
 def _ends(columns: Columns, count: int) -> np.ndarray:

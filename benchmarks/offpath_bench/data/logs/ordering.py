@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from offpath_bench.data.logs.rows import Rows, changes, combined_ids
+from offpath_bench.data.logs.rows import Rows, below, changes, combined_ids
 from offpath_bench.support.errors import UserError
 
 # Of neighbouring rows, this share must fall for a log to be newest first.
@@ -38,11 +38,15 @@ def _ids(rows: Rows, parts_are_files: bool) -> np.ndarray:
     if not named:
         return values["part"]
     ids = combined_ids(*named)
-    return ids if parts_are_files and _files_share_ids(rows, ids) else combined_ids(ids, values["part"])
+    # A group has many episodes, so by itself it joins nothing.
+    joinable = rows.has_ids or (parts_are_files and values.keys() & {"step", "time"})
+    warnings = rows.warnings if parts_are_files else []
+    shared = not values["part"][-1] or (joinable and _parts_share_ids(rows, ids, warnings))
+    return ids if shared else combined_ids(ids, values["part"])
 
 
-def _files_share_ids(rows: Rows, ids: np.ndarray) -> bool:
-    """Whether an id means one episode in all files, rather than each file counting its own."""
+def _parts_share_ids(rows: Rows, ids: np.ndarray, warnings: list[str]) -> bool:
+    """Whether an id means one episode in all parts, rather than each part counting its own."""
     values, parts = rows.values, rows.values["part"]
     own = combined_ids(ids, parts)
     if own.max() == ids.max():
@@ -59,9 +63,9 @@ def _files_share_ids(rows: Rows, ids: np.ndarray) -> bool:
             order = np.lexsort((clock, ids))
             shared &= not restarting or changes(own[order]).sum() == own.max() + 1
     if not shared:
-        rows.warnings.append("the same episode ids occur in several files; each file's are taken as its own")
+        warnings.append("the same episode ids occur in several files; each file's are taken as its own")
     elif restarting and "step" not in values:
-        rows.warnings.append(
+        warnings.append(
             "the same episode ids occur in several files, and are taken as the same episodes. "
             "If each file counts its own, name the file too, as in --column episode=file,episode"
         )
@@ -108,8 +112,14 @@ def _by_time(rows: Rows) -> np.ndarray:
     written = written[np.argsort(ids[written], kind="stable")]
     ids, times = ids[written], times[written]
     falls = np.append(False, (np.diff(times) < 0) & (np.diff(ids) == 0))
+    if not falls.any():
+        return written
+    # Episodes that are written one by one, each up to its flag, may overlap in time.
+    starts = below(rows.flagged[written]) | rows.marked("episode_start")[written]
+    if not rows.has_ids and starts[falls].mean() > 0.8 and starts.mean() < 1 / 2:
+        return written[np.lexsort((times, np.cumsum(starts), ids))]
     order = np.lexsort((times, ids))
-    if not falls.any() or _restarts(ids, times, falls, order):
+    if _restarts(ids, times, falls, order):
         return written
     if 0 <= times.min() <= times.max() < SECONDS_A_DAY and _passes_midnight(times, falls):
         raise UserError(
@@ -120,12 +130,16 @@ def _by_time(rows: Rows) -> np.ndarray:
 
 
 def _restarts(ids: np.ndarray, times: np.ndarray, falls: np.ndarray, order: np.ndarray) -> bool:
-    """Whether the clock starts anew with each episode, so that sorting would zip episodes together."""
+    """Whether the clock goes back for each episode, so that sorting would zip episodes together."""
     starts = falls | np.append(True, np.diff(ids) != 0)
     runs = np.cumsum(starts)
     switches = np.count_nonzero((np.diff(runs[order]) != 0) & (np.diff(ids[order]) == 0))
     if switches <= 2 * falls.sum() or not len(rises := np.diff(times)[~starts[1:]]):
         return False
+    # Long stretches that overlap, and do not mesh into one regular clock.
+    merged = np.diff(times[order])[np.diff(ids[order]) == 0]
+    if falls.mean() < 1 / 5 and switches > 3 * falls.sum() and not np.allclose(merged, np.median(merged)):
+        return True
     since_first = times - pd.Series(times).groupby(ids).transform("min").to_numpy()
     near_first = (since_first == 0) | (since_first < np.quantile(rises, 0.25) / 3)
     return bool(near_first[starts & np.isin(ids, ids[falls])].mean() > 0.8)

@@ -40,6 +40,11 @@ def _as_list(value: Any) -> Any:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
+def _as_names(value: Any) -> list[Any]:
+    """Columns without a header are named by their positions."""
+    return [str(each) if type(each) is int else each for each in _as_list(value)]
+
+
 def _known_roles(columns: dict[str, list[str]]) -> dict[str, list[str]]:
     for role in columns.keys() - ROLES:
         raise ValueError(unknown("role", role, ROLES))
@@ -52,7 +57,7 @@ def _not_zero(scale: float) -> float:
     return scale
 
 
-Names = Annotated[list[str], BeforeValidator(_as_list)]
+Names = Annotated[list[str], BeforeValidator(_as_names)]
 Bound = Annotated[
     list[Annotated[float, Field(ge=-MAX_MAGNITUDE, le=MAX_MAGNITUDE)]],
     Field(min_length=1),

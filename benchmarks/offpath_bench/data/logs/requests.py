@@ -42,7 +42,7 @@ def read_request(source: pd.DataFrame | Mapping[str, Any], logs: LogsRecipe) -> 
     labels: dict[int, list[Label]] = {}
     for index, name in enumerate(names):
         if name in categorical:
-            codes, labels[index] = factorized(columns[index])
+            codes, labels[index] = factorized(columns[index], verbatim=set(inputs[index].categories))
             columns[index] = np.where(codes < 0, np.nan, codes)
         elif (bad := np.abs(columns[index]) > np.float64(MAX_MAGNITUDE)).any():
             raise UserError(f"{table.where(name)(int(bad.argmax()))} is not within ±{MAX_MAGNITUDE:g}")

@@ -23,9 +23,12 @@ SPELLINGS = {
 }
 SUSPICIOUS = {
     "observation": "obs|state",
-    "next_observation": "next.?(obs|state)",
+    "next_observation": "(next|new).?(obs|state)",
     "action": "action",
-    "episode": "episode|traj|env(.?(id|index|idx))?$",
+    "terminated": "next.?terminat",
+    "truncated": "next.?truncat",
+    "done": "next.?done",
+    "episode": "episode|traj|eps.?id|env(.?(id|index|idx))?$",
     "action_mask": r"(infos?\W)?(action.?mask|(valid|legal|avail(able)?).?actions)",
     "propensity": "propensit|pscore",
 }
@@ -50,6 +53,7 @@ def find_roles(names: Sequence[str], given: Given, needs_reward: bool) -> Roles:
         roles[role] = sorted(
             (name for name in names if name not in taken and _is_part(name, role)), key=natural
         )
+    roles |= _outcomes_under_next(names, roles, given)
     roles = {role: found for role, found in roles.items() if found}
     for role in ("observation", "action", *["reward"] * (needs_reward and "reward" not in given)):
         if role not in roles:
@@ -108,6 +112,17 @@ def natural(name: str) -> str:
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name.lower())
 
 
+def _outcomes_under_next(names: Sequence[str], roles: Roles, given: Given) -> Roles:
+    """TorchRL and LeRobot keep a step's reward and flags under `next`. Other flags come too late."""
+    nested = {
+        role: [name for name in names if re.fullmatch(f"next[./]{role}", name)] for role in ("reward", *FLAGS)
+    }
+    if not nested["reward"] or roles.get("reward", nested["reward"]) != nested["reward"]:
+        return {}
+    outcomes = nested if any(nested[flag] for flag in FLAGS) else {"reward": nested["reward"]}
+    return {role: found for role, found in outcomes.items() if role not in given}
+
+
 def _roles_in_parts(roles: Roles) -> list[str]:
     """Those that may be nested, as in obs/arm and obs/object."""
     absent = [role for role in VECTORS if role not in roles]
@@ -150,9 +165,19 @@ def _in_order(role: str, found: list[tuple[int | None, str, str]]) -> list[str]:
     return list(names)
 
 
+def _rejoined(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
+    """The command line splits a name such as "Pulse, bpm" at its comma."""
+    with_commas = {re.sub(r"\s*,\s*", ",", name): name for name in names if "," in name}
+    joined: list[str] = []
+    for pattern in patterns:
+        whole = with_commas.get(f"{joined[-1]},{pattern}") if joined and joined[-1] not in names else None
+        joined[len(joined) - bool(whole) :] = [whole or pattern]
+    return joined
+
+
 def _matches(names: Sequence[str], patterns: Sequence[str], role: str) -> list[str]:
     found = []
-    for pattern in patterns:
+    for pattern in _rejoined(names, patterns):
         if not (matching := like(names, pattern)):
             negated = role == "reward" and pattern.startswith("-")
             advice = ". To negate a cost, give --reward-scale -1" if negated else ""

@@ -22,7 +22,7 @@ from offpath_bench.data.tables.table import Kind
 from offpath_bench.tasks.spaces import Actions
 
 # Arrays with one number an episode, which say where flat arrays are to be split.
-SPLITS = r"(?:.*/)?(?:indices|(?:episode|ep|traj|trajectory)_?(?:ends|starts|lengths|lens|offsets))"
+SPLITS = r"(?:.*/)?(?:indices|lengths|(?:episode|ep|traj|trajectory)_?(?:ends|starts|lengths|lens|offsets))"
 CLOCK = r"time|date|stamp|^ts?$|_at$"
 MAX_CLOCKS = 3
 

@@ -20,7 +20,9 @@ def reset_rows(rows: Rows, forced: bool) -> np.ndarray:
     suspects = after_end & unrewarded & ~flagged
     typical = suspects.sum() >= max(0.8 * after_end.sum(), 1)
     if forced:
-        return suspects if typical else after_end
+        # Gathering by ids may have put another env's episode above a reset row.
+        opening = below(values["last"]) & unrewarded & ~flagged & (unrewarded[~after_end].mean() < 0.01)
+        return suspects | opening if typical else after_end
     none = suspects & False
     if not typical:
         return none
@@ -34,11 +36,12 @@ def reset_rows(rows: Rows, forced: bool) -> np.ndarray:
     share, size = (jumps.out_of(index - 1) < leap).mean(), np.median(leap) / jumps.usual
     rare = _by_chance(unrewarded, suspects, ~after_end) < CHANCE
     leaping = share >= 0.9 and size > 2
-    if (
-        (rare and share >= 0.8 and size > 1.5)
-        or (rare and stored and share > 0.2)
-        or (leaping and len(index) >= 8)
-    ):
+    # Episodes may as well start cold, from one state. Without the rewards to go by, their ids are believed.
+    cold = len(index) > 2 and len(np.unique(values["observation"][index], axis=0)) == 1
+    proven = (rare and share >= 0.8 and size > 1.5) or (
+        leaping and len(index) >= 8 and not below(values["last"])[index].all()
+    )
+    if proven and not cold:
         rows.warnings.append(
             f"{suspects.sum():,} rows after an end only reset the env, and are left out, first "
             f"{rows.first(suspects)} ({OVERRULED})"
@@ -61,28 +64,21 @@ def point_out_layouts(rows: Rows) -> None:
 
 
 def _point_out_placeholders(rows: Rows, ends: np.ndarray) -> None:
-    actions, starts = rows.values["action"], below(ends, True)
-    for index, labels in rows.labels["action"].items():
-        actions = actions.copy()
-        actions[:, index] = np.isin(
-            actions[:, index], [code for code, each in enumerate(labels) if each not in (0, -1)]
-        )
-    unrewarded = rows.values["reward"] == 0
+    actions, labels = rows.values["action"], rows.labels["action"]
     edges = {
-        "first": (starts, unrewarded, "hold only the reset's observation, give --layout reset-first"),
-        "last": (
-            ends,
-            unrewarded | ("reward" in rows.names),
-            "hold only the final observation, give --layout final-row",
-        ),
+        "first": (below(ends, True), "hold only the reset's observation, give --layout reset-first"),
+        "last": (ends, "hold only the final observation, give --layout final-row"),
     }
-    for filler in (0, -1):
-        for edge, (place, plausible, advice) in edges.items():
-            idle = (actions == filler).all(1) & plausible
-            if idle[place].all() and _by_chance(idle, place, ~place) < CHANCE and place.sum() > 2:
-                rows.warnings.append(
-                    f"each episode's {edge} row has an action of {filler}. If those rows {advice}"
-                )
+    for edge, (place, advice) in edges.items():
+        filler = actions[place.argmax()]
+        idle = (actions == filler).all(1) & ((rows.values["reward"] == 0) | (edge == "last"))
+        # A label is a filler only if no other row has it.
+        plausible = not idle[~place].any() if labels else np.isin(filler, (0, -1)).all()
+        if plausible and idle[place].all() and place.sum() > 2 and _by_chance(idle, place, ~place) < CHANCE:
+            rows.warnings.append(
+                f"each episode's {edge} row has the same action, as {rows.first(place)} does. "
+                f"If those rows {advice}"
+            )
 
 
 def _point_out_held_flags(rows: Rows, ends: np.ndarray) -> None:
@@ -110,7 +106,8 @@ def _point_out_start_flags(rows: Rows) -> None:
         name = next(rows.names[flag][0] for flag in FLAGS if rows.marked(flag).any())
         rows.warnings.append(
             f"{name!r} is read as an episode's end, but seems to be set on first steps, as at "
-            f"{rows.first(flagged)}. If so, give --column episode_start={name}"
+            f"{rows.first(flagged)}. If so, give --column episode_start={name}, "
+            "and --ends terminal if the episodes end for good"
         )
 
 

@@ -24,9 +24,10 @@ from offpath_bench.data.logs.parts import Parts
 from offpath_bench.data.logs.reading import Reading
 from offpath_bench.data.logs.roles import listed
 from offpath_bench.data.logs.selection import Selection
-from offpath_bench.data.tables.arrow import read_json, read_parquet
+from offpath_bench.data.tables.arrow import read_parquet
 from offpath_bench.data.tables.csv_files import read_csv
 from offpath_bench.data.tables.frames import read_frame, read_mapping
+from offpath_bench.data.tables.json_files import read_json
 from offpath_bench.data.tables.table import NoRows, Table
 from offpath_bench.support.errors import UserError
 from offpath_bench.tasks.catalog import Task

@@ -1,20 +1,14 @@
-"""Parquet and JSON, which Arrow reads. A nested field is a column named parent.field."""
+"""Parquet and Arrow tables. A nested field is a column named parent.field."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.json
 import pyarrow.parquet
 
-from offpath_bench.data.tables.compression import open_bytes
 from offpath_bench.data.tables.table import Choose, Table, require_memory
-
-# Also the longest line.
-JSON_BLOCK_BYTES = 2**26
 
 
 def read_parquet(path: Path, choose: Choose) -> Table:
@@ -38,18 +32,7 @@ def read_parquet(path: Path, choose: Choose) -> Table:
         # A column at a time, so that only that one is held twice.
         for name in used:
             columns |= read_arrow(file.read([name], use_threads=False), lambda *_: chosen).columns
-        return Table(names, columns)
-
-
-def read_json(path: Path, choose: Choose) -> Table:
-    """An object on each line, or an array of objects."""
-    with open_bytes(path) as file:
-        is_array = file.read(1000).decode("utf-8-sig", "ignore").lstrip().startswith("[")
-    with open_bytes(path) as file:
-        if is_array:
-            return read_arrow(pa.Table.from_struct_array(pa.array(json.loads(file.read()))), choose)
-        reading = pyarrow.json.ReadOptions(use_threads=False, block_size=JSON_BLOCK_BYTES)
-        return read_arrow(pyarrow.json.read_json(file, reading), choose)
+        return Table(names, columns, of_records=True)
 
 
 def read_arrow(table: pa.Table, choose: Choose) -> Table:

@@ -36,8 +36,12 @@ def read_csv(path: Path, score: Score, choose: Choose, decimal: str | None = Non
     # Arrow would keep the blocks that it read ahead.
     pa.default_memory_pool().release_unused()
     order, numbers = body.order()
+    if header.row and all(name.isdigit() for name in header.names):
+        body.warnings.append(f"row {header.row} counts upwards, so it is read as the header and not as data")
     columns = {header.names[position]: body.columns.pop(position).cells()[order] for position in kinds}
-    return Table(header.names, columns, lambda row: f"row {numbers[row]}", notation, body.warnings)
+    return Table(
+        header.names, columns, lambda row: f"row {numbers[row]}", notation, body.warnings, of_records=True
+    )
 
 
 def _find_notation(header: Header, kinds: Mapping[int, str]) -> Notation:
@@ -112,7 +116,9 @@ class _Body:
         )
         try:
             for batch in pyarrow.csv.open_csv(open_bytes(path), reading, parsing, converting):
-                if swallowing := [row for column in batch.columns for row in self._swallowing(column)]:
+                if swallowing := [
+                    row for each in enumerate(batch.columns) for row in self._swallowing(*each)
+                ]:
                     raise stray_quote(self._even_numbers(count + min(swallowing) + 1)[-1])
                 count += len(batch)
                 yield batch.columns
@@ -130,10 +136,10 @@ class _Body:
         numbers = self.header.row + 1 + np.arange(count + len(self.uneven))
         return numbers[~np.isin(numbers, [*self.uneven])][:count]
 
-    def _swallowing(self, column: pa.Array) -> Iterator[int]:
+    def _swallowing(self, position: int, column: pa.Array) -> Iterator[int]:
         if (data := column.buffers()[2]) and any(end in data.to_pybytes() for end in (b"\n", b"\r")):
             for row, cell in enumerate(column.to_pylist()):
-                if cell and swallows_rows(cell.decode("latin-1"), self.header.delimiter, self.width):
+                if cell and swallows_rows(cell.decode("latin-1"), position, self.header):
                     yield row
 
     def _evened(self) -> Iterator[list[str | None]]:
@@ -149,8 +155,11 @@ class _Body:
             length <= usual and not any(rows[number][width - 1 :]) for number, length in lengths.items()
         )
         for number, cells in rows.items():
-            if len(cells) != width and any(swallows_rows(each or "", delimiter, 3) for each in cells):
-                raise stray_quote(number)
+            # A quote that closes in another column leaves more or fewer cells.
+            misshapen = any(cells[width:]) or len(cells) < width
+            for position, cell in ((at, each) for at, each in enumerate(cells) if each and "\n" in each):
+                if (misshapen and delimiter in cell) or swallows_rows(cell, position, self.header):
+                    raise stray_quote(number)
             if any(cells[width:]) or (len(cells) > usual and cells[width - 1] and may_be_empty):
                 raise UserError(f"row {number} has more cells than the header, which has {width}")
             yield (cells + [None] * width)[:width]

@@ -1,6 +1,7 @@
 """Tables in memory: a DataFrame, or a mapping of arrays. A nested entry is a column named parent.key."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,8 @@ def read_frame(frame: pd.DataFrame, choose: Choose) -> Table:
     if isinstance(frame.index, pd.DatetimeIndex) and not frame.index.name:
         frame = frame.rename_axis("index")
     frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
-    return _table([leaf for name, cells in frame.items() for leaf in _leaves(str(name), cells)], choose)
+    leaves = [leaf for name, cells in frame.items() for leaf in _leaves(str(name), cells)]
+    return replace(_table(leaves, choose), of_records=True)
 
 
 def read_mapping(arrays: Mapping[Any, Any], choose: Choose) -> Table:
@@ -52,8 +54,9 @@ def _from_objects(cells: np.ndarray) -> np.ndarray:
         ]
         return np.array(rows) if len(set(map(np.shape, rows))) == 1 else np.fromiter(rows, object)
     match pd.api.types.infer_dtype(cells[~missing]):
-        case "integer" if not missing.any():
-            return np.array(cells.tolist())
+        # Larger ones are ids, which a float would merge.
+        case "integer" if not missing.any() and np.abs(cells).max() < 2**63:
+            return cells.astype(np.int64)
         case "floating" | "mixed-integer-float" | "boolean" | "decimal":
             return np.where(missing, np.nan, cells).astype(np.float64)
         case "bytes":
@@ -64,13 +67,31 @@ def _from_objects(cells: np.ndarray) -> np.ndarray:
 
 def _table(leaves: list[tuple[str, Any]], choose: Choose) -> Table:
     names = [name for name, _ in leaves]
-    chosen = choose(names, [name for name, cells in leaves if pd.api.types.is_datetime64_any_dtype(cells)])
+    chosen = choose(
+        names,
+        [
+            name
+            for name, cells in leaves
+            if pd.api.types.is_datetime64_any_dtype(getattr(cells, "dtype", object))
+        ],
+    )
     return Table(names, {name: as_cells(cells) for name, cells in leaves if name in chosen})
+
+
+def _holds_steps(cell: Any) -> bool:
+    return isinstance(cell, list) and bool(cell) and all(isinstance(each, dict) for each in cell)
 
 
 def _leaves(name: str, cells: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(cells, pd.Series | list) and len(cells) and isinstance(next(iter(cells)), dict):
-        cells = dict(pd.DataFrame([cell if isinstance(cell, dict) else {} for cell in cells]).items())
+        cells = dict(
+            pd.DataFrame([cell if isinstance(cell, dict) else {} for cell in cells], dtype=object).items()
+        )
+    elif isinstance(cells, pd.Series) and len(cells) and all(map(_holds_steps, cells)):
+        for key in dict.fromkeys(key for step in cells.iloc[0] for key in step):
+            lists = pd.Series([[step.get(key) for step in cell] for cell in cells], dtype=object)
+            yield from _leaves(f"{name}.{key}".removeprefix("steps."), lists)
+        return
     if isinstance(cells, Mapping):
         for key, part in cells.items():
             yield from _leaves(f"{name}.{key}", part)

@@ -64,9 +64,11 @@ def find_header(path: Path, score: Score) -> Header:
         if _is_data(names):
             row, names = row - 1, [str(position) for position in range(len(names))]
     sample = list(islice(records(head, delimiter), max(row, 0), row + 1 + SAMPLED_ROWS))
-    if row >= 0 and any(swallows_rows(cell, delimiter, len(names)) for cell in sample.pop(0)):
-        raise stray_quote(row + 1)
-    return Header(row + 1, delimiter, names, sample)
+    written = sample.pop(0) if row >= 0 else []
+    header = Header(row + 1, delimiter, names, sample)
+    if any(swallows_rows(cell, position, header) for position, cell in enumerate(written)):
+        raise stray_quote(header.row)
+    return header
 
 
 def records(text: str, delimiter: str) -> Iterator[list[str]]:
@@ -75,11 +77,22 @@ def records(text: str, delimiter: str) -> Iterator[list[str]]:
         yield from csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
 
 
-def swallows_rows(cell: str, delimiter: str, width: int) -> bool:
-    """Whether a cell of several lines holds rows of the table, rather than a note or a printed array."""
-    if cell.count(delimiter) < width - 1 or not re.search("[\r\n]", cell) or re.match(r"[\[{]|\w+\(\[", cell):
-        return False
-    return sum(map(is_number, re.split(f"[{delimiter}\r\n]", cell))) >= 2
+def swallows_rows(cell: str, position: int, header: Header) -> bool:
+    """Whether a cell's lines are rows of the table, rather than a note or a printed array."""
+    first, *lines = (line.split(header.delimiter) for line in re.split("\r\n?|\n", cell))
+    width = len(header.names)
+    example = next((row for row in header.sample if len(row) >= width and any(row)), [])
+
+    def fits(cells: list[str]) -> bool:
+        numeric = [is_number(own) for own, other in zip(cells, example, strict=False) if is_number(other)]
+        return 2 * sum(numeric) >= len(numeric)
+
+    if any(len(line) >= width and not any(line[width:]) and fits(line) for line in lines):
+        return True
+    # The quote may close in the same column of the very next row.
+    rest = first[1:][-(width - position - 1) :] if position < width - 1 else []
+    whole = bool(lines) and len(lines[-1]) == position + 1 and len(rest) == width - position - 1
+    return whole and fits([*lines[-1], *rest])
 
 
 def stray_quote(row: int) -> UserError:

@@ -42,6 +42,8 @@ class Table:
     place: Place = from_zero
     notation: Notation = field(default_factory=Notation)
     warnings: list[str] = field(default_factory=list)
+    # Its container has rows, unlike a set of arrays, in which any axis may be the first.
+    of_records: bool = False
 
     def where(self, name: str) -> Place:
         return lambda row: f"{self.place(row)}, column {name!r}"

@@ -19,7 +19,8 @@ PUNCTUATION = r"(?:dtype|device|grad_fn)=[^,)]*|(?:np\.\w+|array|tensor)\(|[\[\]
 
 def holds_vectors(cells: np.ndarray) -> bool:
     written = (each for each in cells if isinstance(each, str) and each.lower() not in MISSING_WORDS)
-    return bool(re.fullmatch(VECTOR, next(written, "")))
+    first = next(written, "")
+    return bool(re.fullmatch(VECTOR, first) and re.search(r"(?i)\W(?:[0-9]|nan|true|false)", first))
 
 
 def parse_vectors(cells: np.ndarray, where: Callable[[int], str]) -> np.ndarray:
