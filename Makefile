@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 FIRST_RELEASE := 5110401
+OLDEST := results/oldest
 
-.PHONY: quick leaderboard speed gpu-check test test-gpu lint
+.PHONY: quick leaderboard speed gpu-check test test-gpu test-oldest lint
 
 quick: $(VENV)/.installed
 	$(BIN)/offpath run quick
@@ -31,6 +32,10 @@ test-gpu: $(VENV)/.installed
 	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch finds no CUDA device")'
 	$(BIN)/pytest -m gpu
 
+# The tests on the lower bounds of pyproject.toml, in an environment of their own.
+test-oldest: $(OLDEST)/.installed
+	$(MAKE) test VENV=$(OLDEST)
+
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -39,6 +44,12 @@ lint: $(VENV)/.installed
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --editable '.[bench,slurm,dev]'
+	touch $@
+
+$(OLDEST)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	grep -oE '"[a-z][][a-z0-9_-]*>=[0-9.]+' $< | sed -E 's/"|\[.*\]//g; s/>=/==/' > $(@D)/bounds.txt
+	$(@D)/bin/pip install --constraint $(@D)/bounds.txt --editable '.[bench,slurm,test]'
 	touch $@
 
 results/d3rlpy/.installed:
