@@ -9,15 +9,14 @@ from torch import Tensor
 from offpath.data.entries import per_step, under_next, unique
 
 SLICE_END_KEY = ("collector", "slice_end")
+FLAG_MARKER_KEYS = (SLICE_END_KEY, "is_init")
 EPISODE_KEYS = ("traj_ids", "episode")
 COUNTER_KEYS = ("step_count", "step_in_sequence")
 
 
 def marker_keys(traj_ids_key: NestedKey) -> list[NestedKey]:
     """Every entry that `find_links` looks at, if it is there, besides flags and observations."""
-    return unique(
-        [traj_ids_key, *EPISODE_KEYS, "sequence_id", *COUNTER_KEYS, SLICE_END_KEY, "is_init", "index"]
-    )
+    return unique([traj_ids_key, *EPISODE_KEYS, "sequence_id", *COUNTER_KEYS, *FLAG_MARKER_KEYS, "index"])
 
 
 def find_links(

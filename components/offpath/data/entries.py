@@ -12,6 +12,13 @@ def under_next(key: NestedKey) -> NestedKey:
     return ("next", key) if isinstance(key, str) else ("next", *key)
 
 
+def stored_head_key(name: NestedKey, action_key: NestedKey) -> NestedKey:
+    """Where a head's action is stored: one written under "action" follows a renamed action key."""
+    if isinstance(name, str) or name[0] != "action":
+        return name
+    return (action_key, *name[1:]) if isinstance(action_key, str) else (*action_key, *name[1:])
+
+
 def unique(keys: Iterable[NestedKey]) -> list[NestedKey]:
     return list(dict.fromkeys(keys))
 
@@ -37,6 +44,11 @@ def warn_of_missing(key: NestedKey, consequence: str) -> None:
     """For an entry that the user named, and that TorchRL's contract lets a loss do without."""
     if not torch.compiler.is_compiling():
         warnings.warn(f"{key!r} is missing, so {consequence}", stacklevel=2)
+
+
+def require_steps(tensordict: TensorDictBase) -> None:
+    if tensordict.ndim == 0 or 0 in tensordict.shape:
+        raise ValueError(f"expected a batch of steps, got a batch size of {tuple(tensordict.shape)}")
 
 
 def require_shape(key: NestedKey, value: Tensor, expected: Sequence[int]) -> Tensor:

@@ -18,6 +18,11 @@ def mask_keys(mask_key: NestedKey | None) -> list[NestedKey]:
     return [] if mask_key is None else [mask_key]
 
 
+def numeric_mask_keys(mask_key: NestedKey | None) -> list[NestedKey]:
+    """Those of `mask_keys` that are read as masks in any dtype."""
+    return [key for key in mask_keys(mask_key) if mask_key != "auto" or key != "mask"]
+
+
 def read_masks(tensordict: TensorDictBase, mask_key: NestedKey | None) -> tuple[Tensor | None, Tensor | None]:
     """The rows that hold real steps, and those of them that count in a loss. None means all."""
     real = learned = None

@@ -11,7 +11,9 @@ from torch import Tensor
 from torchrl.objectives.value import ValueEstimatorBase
 
 from offpath._torchrl import register_value_estimator
+from offpath.data.checks import real_rows_guard
 from offpath.data.entries import column, end_flags, next_entries, per_step, under_next, unique
+from offpath.data.guard import can_read_back, is_numeric
 from offpath.estimators.base import Estimator, Estimators, using
 from offpath.functional import candidate_value
 from offpath.modules.bcq_policy import repeat_rows
@@ -122,6 +124,9 @@ class BatchConstrainedEstimator(Estimator):
                     f"expected {tuple(tensordict.shape)} followed by (candidates, critics)"
                 )
             _, terminated = end_flags(tensordict, keys.done, keys.terminated)
+            ends = [under_next(keys.done), under_next(keys.terminated)]
+            if any(is_numeric(tensordict.get(key, None)) for key in ends) and can_read_back(terminated):
+                real_rows_guard(tensordict).flags(tensordict, ends)
             discount = self.gamma
             if tensordict.get(keys.steps_to_next_obs, None) is not None:
                 discount = discount ** per_step(tensordict, keys.steps_to_next_obs)

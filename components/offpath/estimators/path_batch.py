@@ -10,19 +10,22 @@ from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 from torchrl.modules import set_recurrent_mode
 
-from offpath.data.boundaries import behind, find_links, marker_keys, repeated_endings
+from offpath.data.boundaries import FLAG_MARKER_KEYS, behind, find_links, marker_keys, repeated_endings
 from offpath.data.entries import (
     column,
     end_flags,
     entries,
     next_entries,
     per_step,
+    require_steps,
     select_rows,
+    stored_head_key,
     under_next,
     unique,
 )
-from offpath.data.masks import fill_padding, mask_keys, read_masks
-from offpath.modules.scoring import stored_head_key, stored_log_prob
+from offpath.data.guard import Guard, can_read_back
+from offpath.data.masks import fill_padding, mask_keys, numeric_mask_keys, read_masks
+from offpath.modules.scoring import stored_log_prob
 from offpath.modules.wiring import observation_keys, state_keys
 
 
@@ -44,6 +47,8 @@ class PathBatch:
     needs_next: Tensor
     # A path starts here.
     starts: Tensor
+    # For the stored actions, if they are to be checked.
+    guard: Guard | None
 
     def restore(self, values: Tensor) -> Tensor:
         """Values of each step, with time back where the caller had it."""
@@ -54,7 +59,7 @@ class PathBatch:
         outputs = self.steps.copy()
         with set_recurrent_mode(True):
             distribution = actor.get_dist(outputs)
-        return stored_log_prob(distribution, self.steps, action_key), outputs
+        return stored_log_prob(distribution, self.steps, action_key, self.guard), outputs
 
     def values(
         self, network: TensorDictModuleBase, key: NestedKey, outputs: TensorDictBase | None = None
@@ -100,6 +105,7 @@ class PathReader:
     optional_observations: Sequence[NestedKey] = ()
     # Further entries of each step to carry along.
     extra_keys: Sequence[NestedKey] = ()
+    check_actions: bool = True
 
     @property
     def in_keys(self) -> list[NestedKey]:
@@ -125,6 +131,7 @@ class PathReader:
                 "this batch went through MultiStep ('steps_to_next_obs'): its rewards are sums already and "
                 "the log-probabilities of the skipped steps are gone. Use single steps and set path_length."
             )
+        require_steps(tensordict)
         time_dim = _find_time_dim(tensordict, time_dim)
         batch = tensordict.select(*self.in_keys, strict=False)
         if time_dim != batch.ndim - 1:
@@ -143,6 +150,9 @@ class PathReader:
         # NextStateReconstructor gives NaN for an observation that it lacks. Such a step only ends paths.
         usable = real & (linked | terminated | ~_all_nan(following, done))
         needs_next = usable & ~linked & ~terminated
+        guard = Guard(masked, (time_dim, batch.ndim - 1)) if can_read_back(done) else None
+        if guard is not None:
+            self._check_flags(batch, guard, needs_next)
 
         steps = entries(batch, [*observed, *self._action_keys(), *self.extra_keys])
         steps = fill_padding(steps.update(batch.select(*self._states(), strict=False)), masked)
@@ -162,7 +172,15 @@ class PathReader:
             continues=linked & usable.roll(-1, -1),
             needs_next=needs_next,
             starts=usable if learned is None else usable & learned,
+            guard=guard if self.check_actions else None,
         )
+
+    def _check_flags(self, batch: TensorDictBase, guard: Guard, needs_next: Tensor) -> None:
+        ends = map(under_next, (self.keys.done, self.keys.terminated))
+        # What networks take as optional are action masks.
+        action_masks = self.optional_observations if self.networks else ()
+        guard.flags(batch, [*ends, *FLAG_MARKER_KEYS, *numeric_mask_keys(self.mask_key), *action_masks])
+        Guard(needs_next, guard.swapped).flags(batch, map(under_next, action_masks))
 
     def _require_states(self, batch: TensorDictBase, first: Tensor) -> None:
         missing = [key for key in unique(self._states()) if batch.get(key, None) is None]
@@ -195,8 +213,6 @@ def _all_nan(following: TensorDictBase, like: Tensor) -> Tensor:
 
 
 def _find_time_dim(tensordict: TensorDictBase, time_dim: int | None) -> int:
-    if tensordict.ndim == 0 or 0 in tensordict.shape:
-        raise ValueError(f"expected a batch of steps, got a batch size of {tuple(tensordict.shape)}")
     if time_dim is None:
         return tensordict.names.index("time") if "time" in tensordict.names else tensordict.ndim - 1
     if not -tensordict.ndim <= time_dim < tensordict.ndim:

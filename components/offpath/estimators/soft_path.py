@@ -27,6 +27,7 @@ class SoftPathEstimator(Estimator):
 
     A path has n = `path_length` steps or ends at the first boundary, and V is 0 after `terminated`.
     "advantage" is `value_target` minus V(s_t): PCL's residual. Both are 0 where no path starts.
+    Setting `check_actions` to False lets through stored actions that the policy cannot draw.
 
     Args:
         gamma: the discount γ.
@@ -57,6 +58,7 @@ class SoftPathEstimator(Estimator):
     default_keys = _AcceptedKeys
     temperature: Tensor
     actor_network: TensorDictModuleBase | None
+    check_actions = True
 
     def __init__(
         self,
@@ -145,6 +147,7 @@ class SoftPathEstimator(Estimator):
             self.compare_observations,
             optional,
             stored,
+            self.check_actions,
         )
 
     def _estimate(

@@ -8,11 +8,12 @@ from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 
 from offpath._settings import checked
+from offpath.data.choices import ChoiceLayout
 from offpath.data.entries import entry, per_step, require_shape
 from offpath.functional import allowed_actions, perturb
 from offpath.modules.distributions import Choices
 from offpath.modules.soft_q import action_scores, permitted
-from offpath.modules.specs import ACTION_MASK_KEY, ChoiceLayout
+from offpath.modules.specs import ACTION_MASK_KEY
 from offpath.modules.vae import ConditionalVAE
 from offpath.modules.wiring import observation_keys
 

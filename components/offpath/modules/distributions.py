@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.distributions import Distribution, constraints
 from torch.nn.functional import one_hot
 
-from offpath.modules.specs import ChoiceLayout
+from offpath.data.choices import ChoiceLayout
 
 
 class Choices(Distribution):
@@ -21,7 +21,7 @@ class Choices(Distribution):
 
     def __init__(self, logits: Tensor, layout: ChoiceLayout, mask: Tensor | None = None) -> None:
         super().__init__(logits.shape[:-1], torch.Size(layout.shape), validate_args=False)
-        self.layout = layout
+        self.layout, self.mask = layout, mask
         if mask is not None:
             logits = logits.masked_fill(~mask.reshape(logits.shape), -torch.inf)
         self.heads = logits.split(list(layout.sizes), dim=-1)
@@ -53,17 +53,11 @@ class Choices(Distribution):
 
     def stored_shapes(self) -> list[tuple[int, ...]]:
         """The shapes that a stored action may have; the first is that of a sample."""
-        sizes = self.layout.sizes
-        events = [self.layout.shape, (len(sizes),), (sum(sizes),), (len(sizes), sizes[0])]
-        return [(*self.batch_shape, *event) for event in ([*events, ()] if len(sizes) == 1 else events)]
+        return [(*self.batch_shape, *event) for event in self.layout.stored_shapes()]
 
     def indices(self, action: Tensor) -> Tensor:
         """The choice of each head, as [*batch, heads]."""
-        sizes = list(self.layout.sizes)
-        action = action.reshape(*self.batch_shape, -1).long()
-        if action.shape[-1] == len(sizes) and not (self.layout.one_hot and sum(sizes) == len(sizes)):
-            return action
-        return torch.stack([code.argmax(-1) for code in action.split(sizes, dim=-1)], dim=-1)
+        return self.layout.indices(action.reshape(*self.batch_shape, -1))
 
     def _written(self, indices: list[Tensor]) -> Tensor:
         if self.layout.one_hot:

@@ -8,6 +8,7 @@ from tensordict import NestedKey, TensorDictBase
 from tensordict.nn import ProbabilisticTensorDictModule
 from torch import Tensor, nn
 
+from offpath.data.guard import Guard, can_read_back
 from offpath.modules.dense import relu_layers
 from offpath.modules.distributions import ClippedNormal
 from offpath.modules.specs import Feature
@@ -38,6 +39,8 @@ def _as_vector(feature: Feature, value: Tensor) -> Tensor:
     if shape[batch_dims:] != feature.shape:
         raise ValueError(f"{feature.key!r} has shape {tuple(shape)}; its spec has {feature.shape}")
     if feature.classes is not None:
+        if value.is_floating_point() and can_read_back(value):
+            Guard().whole(feature.key, value)
         value = nn.functional.one_hot(value.long(), feature.classes)
     return value if value.ndim == batch_dims + 1 else value.reshape(*shape[:batch_dims], feature.width)
 

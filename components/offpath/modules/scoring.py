@@ -7,35 +7,34 @@ from tensordict import NestedKey, TensorDictBase
 from tensordict.nn import CompositeDistribution
 from torch import Tensor
 from torch.distributions import Distribution
-from torchrl.modules import MaskedOneHotCategorical, OneHotCategorical
 
-from offpath.data.entries import entry, require_shape
+from offpath.data.entries import entry, require_shape, stored_head_key
+from offpath.data.guard import Guard
 from offpath.modules.distributions import Choices
+from offpath.modules.support import TORCHRL_ONE_HOT, check_support
 
 
-def stored_log_prob(distribution: Distribution, stored: TensorDictBase, action_key: NestedKey) -> Tensor:
+def stored_log_prob(
+    distribution: Distribution, stored: TensorDictBase, action_key: NestedKey, guard: Guard | None = None
+) -> Tensor:
     """log π of each step's action, summed over heads and dimensions, in the batch's shape."""
     if isinstance(distribution, CompositeDistribution):
         # Head by head, so that TensorDict's global aggregation setting does not matter.
         heads = [
-            stored_log_prob(head, stored, stored_head_key(name, action_key))
+            stored_log_prob(head, stored, stored_head_key(name, action_key), guard)
             for name, head in distribution.dists.items()
         ]
         return torch.stack(heads).sum(0)
-    log_prob = distribution.log_prob(stored_action(stored, action_key, _action_shapes(distribution)))
+    action = stored_action(stored, action_key, _action_shapes(distribution))
+    if guard is not None:
+        check_support(guard, action_key, action, distribution)
+    log_prob = distribution.log_prob(action)
     if log_prob.shape[: stored.ndim] != stored.shape:
         raise ValueError(
             f"the log-probability of {action_key!r} has shape {tuple(log_prob.shape)}, "
             f"which does not start with the batch's {tuple(stored.shape)}"
         )
     return log_prob if log_prob.ndim == stored.ndim else log_prob.flatten(stored.ndim).sum(-1)
-
-
-def stored_head_key(name: NestedKey, action_key: NestedKey) -> NestedKey:
-    """Where a head's action is stored: one written under "action" follows a renamed action key."""
-    if isinstance(name, str) or name[0] != "action":
-        return name
-    return (action_key, *name[1:]) if isinstance(action_key, str) else (*action_key, *name[1:])
 
 
 def stored_action(stored: TensorDictBase, key: NestedKey, shapes: Sequence[tuple[int, ...]]) -> Tensor:
@@ -52,7 +51,6 @@ def stored_action(stored: TensorDictBase, key: NestedKey, shapes: Sequence[tuple
 def _action_shapes(distribution: Distribution) -> list[tuple[int, ...]]:
     if isinstance(distribution, Choices):
         return distribution.stored_shapes()
-    # TorchRL's one-hot distributions declare no event shape.
-    if isinstance(distribution, OneHotCategorical | MaskedOneHotCategorical):
+    if isinstance(distribution, TORCHRL_ONE_HOT):
         return [(*distribution.batch_shape, distribution.num_samples)]
     return [(*distribution.batch_shape, *distribution.event_shape)]

@@ -6,10 +6,11 @@ from tensordict.nn import TensorDictModuleBase, TensorDictSequential
 from torch import Tensor
 from torchrl.envs import ExplorationType, exploration_type
 
+from offpath.data.choices import ChoiceLayout
 from offpath.data.entries import entry, require_shape
 from offpath.functional import soft_value
 from offpath.modules.distributions import Choices
-from offpath.modules.specs import ACTION_MASK_KEY, ChoiceLayout
+from offpath.modules.specs import ACTION_MASK_KEY
 
 
 def action_scores(

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import torch
 from tensordict import NestedKey
 from torch import Tensor
-from torchrl.data import Bounded, Categorical, Composite, MultiCategorical, MultiOneHot, OneHot, TensorSpec
+from torchrl.data import Bounded, Categorical, Composite, MultiCategorical, OneHot, TensorSpec
+
+from offpath.data.choices import ChoiceLayout, choice_layout
 
 ACTION_MASK_KEY = "action_mask"
 # TorchRL's transforms add these to an observation spec; they describe the bookkeeping, not the state.
@@ -24,15 +26,6 @@ class Feature:
     @property
     def width(self) -> int:
         return math.prod(self.shape) * (self.classes or 1)
-
-
-@dataclass(frozen=True)
-class ChoiceLayout:
-    """A discrete action: the number of choices of each head, and how the env wants it written."""
-
-    sizes: tuple[int, ...]
-    one_hot: bool
-    shape: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -94,20 +87,6 @@ def discrete_action(spec: TensorSpec | None, qvalue_network: object) -> tuple[Ne
 
 def is_discrete(spec: TensorSpec) -> bool:
     return isinstance(spec, Categorical | OneHot)
-
-
-def choice_layout(spec: TensorSpec) -> ChoiceLayout:
-    """The layout of an unbatched discrete spec."""
-    shape = tuple(spec.shape)
-    if isinstance(spec, MultiOneHot):
-        return ChoiceLayout(tuple(int(size) for size in spec.nvec), True, shape)
-    if isinstance(spec, MultiCategorical):
-        return ChoiceLayout(tuple(spec.nvec.flatten().tolist()), False, shape)
-    if isinstance(spec, OneHot):
-        return ChoiceLayout((shape[-1],) * math.prod(shape[:-1]), True, shape)
-    if isinstance(spec, Categorical):
-        return ChoiceLayout((int(spec.space.n),) * math.prod(shape), False, shape)
-    raise ValueError(f"expected a discrete action spec, got {type(spec).__name__}")
 
 
 def action_bounds(spec: TensorSpec) -> tuple[Tensor, Tensor]:

@@ -14,6 +14,7 @@ from torchrl.objectives.value import ValueEstimatorBase
 from offpath._settings import RULES, Rule, checked, one_of
 from offpath._torchrl import get_value_estimator_entry
 from offpath.data.entries import entry, per_step, under_next
+from offpath.data.guard import Guard, can_read_back
 
 Terms = dict[str, Tensor]
 
@@ -197,18 +198,24 @@ class Loss(LossModule):
         batch.batch_size = reward.shape[:-1]
         return batch
 
-    def _weights(self, batch: TensorDictBase) -> Tensor | None:
+    def _weights(self, batch: TensorDictBase, counted: Tensor | None) -> Tensor | None:
         if self._maybe_get_priority_weight(batch) is None:
             return None
-        return per_step(batch, self.tensor_keys.priority_weight).to(self._zero.dtype)
+        key = self.tensor_keys.priority_weight
+        weights = per_step(batch, key).to(self._zero.dtype)
+        if can_read_back(weights):
+            Guard(counted).weights(key, weights)
+        return masked(weights, counted)
 
     def _weight_keys(self) -> list[NestedKey]:
         return [self.tensor_keys.priority_weight] if self.use_prioritized_weights else []
 
     def _reduced(self, values: Tensor, counted: Tensor | None, weights: Tensor | None) -> Tensor:
         """A loss term under `reduction`. Rows that are not counted give 0, whatever they hold."""
-        if counted is not None and weights is not None:
-            weights = torch.where(counted, weights, 0)
+        if self.reduction == "mean" and weights is not None:
+            # TorchRL would divide by 0 if no row has any weight.
+            total = weights.sum()
+            return (masked(values, counted) * weights).sum() / torch.where(total == 0, 1, total)
         if self.reduction == "none":
             return self._reduce_loss(masked(values, counted), weights=weights)
         return self._reduce_loss(values, mask=counted, weights=weights)

@@ -15,8 +15,7 @@ from torchrl.objectives import ValueEstimators
 
 from offpath._settings import checked
 from offpath._torchrl import vmap_over_params
-from offpath.data.checks import check_bounds
-from offpath.data.entries import per_step, select_rows
+from offpath.data.entries import per_step
 from offpath.estimators import BatchConstrainedEstimator, Estimators
 from offpath.estimators.base import using, using_each
 from offpath.estimators.batch_constrained import MIN_Q_WEIGHT, NUM_CANDIDATES
@@ -51,7 +50,7 @@ class BCQLoss(TransitionLoss):
         num_qvalue_nets: the number of critics; by default 2, or the length of the list.
         delay_actor, delay_qvalue: whether the perturbation and the critics have target copies.
         separate_losses: the critics use, and do not train, layers shared with the other networks.
-        check_actions: refuse stored actions outside the bounds. It is skipped in compiled or captured code.
+        check_actions: refuse stored actions outside the bounds, in eager code.
         loss_function: the critics' "l2", "l1" or "smooth_l1".
         deactivate_vmap: loop over the critics, for layers that `torch.vmap` cannot batch. By default it
             loops on a CPU, where that is faster.
@@ -260,14 +259,8 @@ class BCQLoss(TransitionLoss):
         transitions, key = super()._read(batch), self.tensor_keys.action
         rows = transitions.rows
         action = stored_action(rows, key, [(*rows.shape, len(self.low))]).to(self.low.dtype)
-        if self.check_actions and _can_read_back(action):
-            counted = transitions.counted
-            check_bounds(
-                key,
-                action if counted is None else select_rows(counted, action, self.low),
-                self.low,
-                self.high,
-            )
+        if self.check_actions and transitions.guard is not None:
+            transitions.guard.bounds(key, action, self.low, self.high)
         rows.set(key, action)
         return transitions
 
@@ -378,9 +371,3 @@ def _bounds(action_spec: TensorSpec | None, bounds: tuple[Any, Any] | None) -> t
             )
         action_spec = Bounded(low, high, dtype=torch.float64)
     return action_bounds(single_action(action_spec)[1])
-
-
-def _can_read_back(tensor: Tensor) -> bool:
-    if torch.compiler.is_compiling() or tensor.is_meta:
-        return False
-    return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())

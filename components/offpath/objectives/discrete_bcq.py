@@ -11,12 +11,16 @@ from torch import Tensor
 from torchrl.data import Composite, TensorSpec
 from torchrl.objectives import ValueEstimators
 
+from offpath.data.choices import ChoiceLayout, choice_layout
+from offpath.data.entries import end_flags, under_next
+from offpath.data.guard import Guard, is_numeric
 from offpath.estimators.base import using
 from offpath.modules.bcq_policy import DiscreteBCQPolicy
 from offpath.modules.distributions import Choices
 from offpath.modules.networks import readouts
 from offpath.modules.scoring import stored_action
-from offpath.modules.specs import ACTION_MASK_KEY, ChoiceLayout, choice_layout, discrete_action, read_specs
+from offpath.modules.soft_q import permitted
+from offpath.modules.specs import ACTION_MASK_KEY, discrete_action, read_specs
 from offpath.objectives.base import Terms
 from offpath.objectives.transitions import TransitionLoss, Transitions
 
@@ -171,9 +175,21 @@ class DiscreteBCQLoss(TransitionLoss):
 
     def _at_stored(self, batch: Transitions, scores: Tensor, layout: ChoiceLayout) -> Tensor:
         """The score of each step's stored action."""
-        choices = Choices(scores, layout)
-        action = stored_action(batch.rows, self.tensor_keys.action, choices.stored_shapes())
+        keys, choices = self.tensor_keys, Choices(scores, layout)
+        action = stored_action(batch.rows, keys.action, choices.stored_shapes())
+        if batch.guard is not None:
+            mask = permitted(batch.rows, keys.action_mask, scores)
+            batch.guard.choices(keys.action, action, layout, batch.rows.ndim, mask)
         return scores.gather(-1, choices.indices(action)).squeeze(-1)
+
+    def _check_flags(self, batch: TensorDictBase, guard: Guard) -> None:
+        super()._check_flags(batch, guard)
+        keys = self.tensor_keys
+        guard.flags(batch, [keys.action_mask])
+        if is_numeric(batch.get(after := under_next(keys.action_mask), None)):
+            # Nothing after a terminal step is used.
+            goes_on = ~end_flags(batch, keys.done, keys.terminated)[1]
+            Guard(goes_on if guard.rows is None else goes_on & guard.rows).flags(batch, [after])
 
     def _optional_observations(self) -> Sequence[NestedKey]:
         return [self.tensor_keys.action_mask]

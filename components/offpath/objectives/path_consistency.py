@@ -26,6 +26,7 @@ class PathConsistencyLoss(Loss):
         "compare_observations",
         "loss_mask_key",
         "optional_observations",
+        "check_actions",
     )
     _schedulable_buffers = frozenset({"temperature", "critic_coeff"})
 
@@ -33,6 +34,7 @@ class PathConsistencyLoss(Loss):
     value_network: TensorDictModuleBase
     # What remains of the value network once the actor has run, if they share a trunk.
     _value_head: TensorDictModuleBase | None
+    check_actions = True
 
     def __init__(
         self,
@@ -101,7 +103,8 @@ class PathConsistencyLoss(Loss):
         # C²/2, or Huber's loss under a clip: either way its gradient is `step` · ∇C.
         loss_value = self.critic_coeff * (step * (residual - step / 2)).sum(-1)
 
-        starts, weights = paths.restore(paths.starts), self._weights(batch)
+        starts = paths.restore(paths.starts)
+        weights = self._weights(batch, starts)
         whole = residual[..., -1].detach()
         length = path_returns(nothing + 1, nothing, paths.continues, 1.0, self.path_length)
         return {
@@ -147,6 +150,7 @@ class PathConsistencyLoss(Loss):
             self.loss_mask_key,
             self.compare_observations,
             self.optional_observations,
+            check_actions=self.check_actions,
         )
 
     def _other_networks(self) -> list[TensorDictModuleBase]:

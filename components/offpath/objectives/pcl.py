@@ -45,6 +45,7 @@ class PCLLoss(PathConsistencyLoss):
         compare_observations: also cut where the next observation differs from the following row's.
         reduction: "mean", "sum", or "none" for one entry a step.
         use_prioritized_weights: weight steps by "priority_weight" where the batch has it.
+        check_actions: refuse stored actions that the policy or the prior cannot draw, in eager code.
 
     Examples:
         >>> from offpath.envs import Copy
@@ -96,6 +97,7 @@ class PCLLoss(PathConsistencyLoss):
         compare_observations: bool = True,
         reduction: str = "mean",
         use_prioritized_weights: str | bool = "auto",
+        check_actions: bool = True,
     ) -> None:
         super().__init__(
             value_network,
@@ -114,6 +116,7 @@ class PCLLoss(PathConsistencyLoss):
         self._add_network(value_network, "value_network", target=delay_value)
         _check_networks(actor_network, value_network, prior_network, delay_actor)
         self.delay_actor = delay_actor
+        self.check_actions = check_actions
         # Unregistered, so that no optimiser of the loss's parameters trains it.
         self.__dict__["prior_network"] = prior_network
         if delay_actor or prior_network is not None:

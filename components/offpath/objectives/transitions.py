@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from torchrl.objectives import distance_loss
 
 from offpath._settings import one_of
-from offpath.data.entries import column, end_flags, entries, next_entries, under_next, unique
-from offpath.data.masks import fill_padding, mask_keys, read_masks
+from offpath.data.entries import column, end_flags, entries, next_entries, require_steps, under_next, unique
+from offpath.data.guard import Guard, can_read_back
+from offpath.data.masks import fill_padding, mask_keys, numeric_mask_keys, read_masks
 from offpath.modules.wiring import observation_keys, state_keys
 from offpath.objectives.base import Loss, Terms, masked
 
@@ -24,6 +25,8 @@ class Transitions:
     following: TensorDictBase
     counted: Tensor | None
     weights: Tensor | None
+    # None where values cannot be checked.
+    guard: Guard | None
 
 
 class TransitionLoss(Loss):
@@ -66,13 +69,22 @@ class TransitionLoss(Loss):
 
     def _read(self, batch: TensorDictBase) -> Transitions:
         batch = self._as_batch(batch)
+        require_steps(batch)
         _, counted = read_masks(batch, self.loss_mask_key)
+        guard = Guard(counted) if can_read_back(self._zero) else None
+        if guard is not None:
+            self._check_flags(batch, guard)
         rows = fill_padding(batch.select(*self._row_keys(), strict=False), counted)
         present = [key for key in self._optional_observations() if rows.get(key, None) is not None]
         observed = unique([*self._observed, *present])
+        weights = self._weights(batch, counted)
         return Transitions(
-            rows, entries(rows, observed), next_entries(rows, observed), counted, self._weights(batch)
+            rows, entries(rows, observed), next_entries(rows, observed), counted, weights, guard
         )
+
+    def _check_flags(self, batch: TensorDictBase, guard: Guard) -> None:
+        ends = map(under_next, (self.tensor_keys.done, self.tensor_keys.terminated))
+        guard.flags(batch, [*ends, *numeric_mask_keys(self.loss_mask_key)])
 
     def _target(self, rows: TensorDictBase, next_value: Tensor) -> Tensor:
         """TorchRL's TD0 target in the batch's shape, from `next_value` of shape [*batch, 1]."""

@@ -32,7 +32,7 @@ class UnifiedPCLLoss(PathConsistencyLoss):
         temperature: τ, above 0. Schedulable by assignment.
         delay_value: take V at a path's end from a lagged Q; needs a target updater.
 
-    The other arguments are those of `PCLLoss`. An "action_mask" in the batch limits both π and V.
+    The other arguments are as for `PCLLoss`. An "action_mask" in the batch limits both π and V.
 
     Examples:
         >>> from offpath.envs import Copy
