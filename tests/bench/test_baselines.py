@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from torchrl.envs import ExplorationType, set_exploration_type
 
 from offpath_bench.tasks.steps import episode_lengths
-from tests.bench.support import AIM, SMALL, EachUpdate, batches, fitted, grid, member_of, small
+from tests.bench.support import AIM, SMALL, EachUpdate, batches, fitted, grid, member_of, planned, small
 
 
 def agent_and_batch(algorithm, task, regime, **options):
@@ -133,13 +133,24 @@ def test_dqn_copies_its_target_once_a_period():
     assert (loss.target_value_network_params.data == loss.value_network_params.data).all()
 
 
+def test_iql_scales_its_weights_by_the_datas_returns_on_locomotion():
+    member = member_of(grid("iql", "Hopper-v5", "random", SMALL))
+    outcome = member.dataset.steps["next"]
+    returns = outcome["reward"].cumsum(0)[outcome["done"]].diff(prepend=torch.zeros(1))[:-1]
+    expected = 3 * 1000 / (returns.max() - returns.min()).item()
+    assert member.agent.loss.temperature == pytest.approx(expected, rel=1e-4)
+
+
+def test_iql_has_new_ids_where_it_does_not_scale():
+    runs = planned(grid("iql", f"Hopper-v5 Walker2d-v4 HalfCheetah-v5 Ant-v5 {AIM}", "random"))
+    assert [run.cell.revision for run in runs] == [1, 1, 1, 2, 2]
+
+
 @pytest.mark.usefixtures("untraced")
-def test_iql_scales_its_weights_by_the_datas_returns_and_anneals_the_actor_alone():
+def test_iql_leaves_other_rewards_as_they_are_and_anneals_the_actor_alone():
     member = member_of(grid("iql", AIM, "random", SMALL))
-    agent, returns = member.agent, member.dataset.steps["next", "reward"].view(-1, 5).sum(1)[:-1]
-    assert agent.loss.temperature == pytest.approx(
-        3 * 1000 / (returns.max() - returns.min()).item(), rel=1e-4
-    )
+    agent = member.agent
+    assert agent.loss.temperature == 3
     rates = EachUpdate(lambda training: [group["lr"] for group in agent.optimizer.param_groups])
     fitted([member], callbacks=[rates])
     assert [*rates.seen[9], *rates.seen[19]] == pytest.approx([1.5e-4, 3e-4, 0, 3e-4])

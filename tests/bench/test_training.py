@@ -32,7 +32,7 @@ from tests.bench.support import AIM, LAKE, batches, grid, member_of, small, trai
         ("dqn", "random", 400, {}),
         ("dqn", "online", 500, {"random_steps": 300, "priority_alpha": 0.5, "double": True}),
         ("td3_bc", "random", 600, {"alpha": 20.0, "batch_size": 64}),
-        ("iql", "random", 400, {"inverse_temperature": 0.1, "target_rate": 0.1, "batch_size": 64}),
+        ("iql", "random", 400, {"inverse_temperature": 15.0, "target_rate": 0.1, "batch_size": 64}),
     ],
 )
 def test_it_learns_to_aim(tmp_path, algorithm, regime, updates, options):

@@ -35,6 +35,8 @@ class Algorithm:
     logs: Overrides = field(default_factory=LOGS.copy)
     # Raise it when the algorithm's maths changes: it is part of every run's id.
     revision: int | str
+    # Is added to `revision`, for a change of the maths on some tasks only.
+    extra_revision: Callable[[Task], int] | None = None
     # A rough time of one update on rows, BCQ's being 1 at equal `hidden` and `batch_size`.
     update_cost: float
     online: bool = True
@@ -44,6 +46,8 @@ class Algorithm:
     takes_demonstrations: bool = False
     # The options that may differ within a population. None if its update can be neither traced nor batched.
     varying: tuple[str, ...] | None = None
+    # On which tasks its builder is given the `return_range`, if not on all.
+    uses_return_range: Callable[[Task], bool] | None = None
     # Its colour and marker in figures. The colours are Paul Tol's and Okabe and Ito's, for the colour-blind.
     look: tuple[str, str] | None = None
 
@@ -55,6 +59,9 @@ class Algorithm:
     def has_fixed_shapes(self, task: Task) -> bool:
         """A network with memory reads the lengths of its episodes, and a table's gradient is sparse."""
         return self.varying is not None and not task.from_pcl_paper
+
+    def revision_on(self, task: Task) -> int | str:
+        return int(self.revision) + self.extra_revision(task) if self.extra_revision else self.revision
 
     def paper_preset(self, task: Task) -> dict[str, Any]:
         preset = self.options(**self.paper.get(task.kind, {})).model_dump()

@@ -68,7 +68,7 @@ def _cell_runs(
         options = algorithm.options(**defaults | given).model_dump()
         cell = Cell(
             algorithm=name,
-            revision=algorithm.revision,
+            revision=algorithm.revision_on(task),
             task=task.name,
             task_revision=task.revision,
             time_limit=task.time_limit,

@@ -13,7 +13,7 @@ from offpath_bench.algorithms.agent import Agent, Context
 from offpath_bench.algorithms.builders import Annealing, adam, first_critic, target_updater
 from offpath_bench.algorithms.iql.spec import IQLOptions
 
-# The paper scales rewards so that the best and the worst episode lie this far apart.
+# For locomotion, the paper scales rewards so that the best and the worst episode lie this far apart.
 RETURN_RANGE = 1000.0
 
 
