@@ -18,6 +18,7 @@ from offpath_bench.data.logs.formats.minari_files import FORMAT_VERSION
 from offpath_bench.support.files import checksum, require_format
 from offpath_bench.tasks.catalog import Task, make_gym_env
 from offpath_bench.tasks.envs import float32_observations, space_specs, task_specs
+from offpath_bench.tasks.rounding import Rounding
 from offpath_bench.tasks.spaces import Actions, Spaces
 from offpath_bench.tasks.states import STATE_KEY
 from offpath_bench.tasks.steps import as_steps
@@ -26,7 +27,7 @@ from offpath_bench.tasks.steps import as_steps
 def write_episodes(folder: Path, task: Task, episodes: Iterable[TensorDictBase]) -> None:
     """Minari's storage is used directly, since its helpers take their folder from an environment variable."""
     storage = MinariStorage.new(folder / "data", **_spaces(task))
-    storage.update_episodes(_as_buffer(episode, storage.observation_space) for episode in episodes)
+    storage.update_episodes(_as_buffer(episode, task, storage.observation_space) for episode in episodes)
 
 
 def write_record(folder: Path, name: str, record: dict[str, Any]) -> None:
@@ -53,13 +54,15 @@ def is_intact(folder: Path) -> bool:
 def read_dataset(folder: Path) -> Dataset:
     """TorchRL's `MinariExperienceReplay` is no option: it fills a local dataset with zeros."""
     dataset = minari.MinariDataset(folder / "data")
-    whole, filled = None, 0
+    whole, filled, rounding = None, 0, Rounding.of(dataset.action_space)
     for episode in dataset.iterate_episodes():
         seen: Any = episode.observations
         observations = TensorDict(seen if isinstance(seen, dict) else {"observation": seen}, len(episode) + 1)
         steps = as_steps(
             observations, episode.actions, episode.rewards, episode.terminations, episode.truncations
         )
+        if rounding:
+            steps["action"] = steps["action"].float()
         if STATE_KEY in (episode.infos or {}):
             steps[STATE_KEY] = episode.infos[STATE_KEY][:-1]
         # Filled in place, since joining a list of episodes would hold the data twice.
@@ -98,7 +101,7 @@ def _spaces(task: Task) -> dict[str, Any]:
         }
 
 
-def _as_buffer(episode: TensorDictBase, space: gym.Space[Any]) -> EpisodeBuffer:
+def _as_buffer(episode: TensorDictBase, task: Task, space: gym.Space[Any]) -> EpisodeBuffer:
     def observed(key: str) -> Any:
         return torch.cat([episode[key], episode["next", key][-1:]]).numpy()
 
@@ -108,7 +111,7 @@ def _as_buffer(episode: TensorDictBase, space: gym.Space[Any]) -> EpisodeBuffer:
     keys = list(space) if isinstance(space, gym.spaces.Dict) else None
     return EpisodeBuffer(
         observations={key: observed(key) for key in keys} if keys else observed("observation"),
-        actions=episode["action"].numpy(),
+        actions=task.for_env(episode["action"].numpy()),
         rewards=outcome("reward"),
         terminations=outcome("terminated"),
         truncations=outcome("truncated"),

@@ -83,7 +83,7 @@ def _collect(recipe: DatasetRecipe, task: Task, report: OnProgress, facts: Facts
     mixture = REGIMES[recipe.regime].mixture
     assert mixture is not None
     expert = planned_expert(task, recipe.expert_sha256) if recipe.expert_sha256 else None
-    policy = BehaviourPolicy(task_specs(task)[1], mixture, expert)
+    policy = BehaviourPolicy(task_specs(task)[1], mixture, expert, task.rounding)
     torch.manual_seed(stream_seed(recipe.seed, "dataset noise"))
     returns, missing = [], recipe.steps
     with closing(play(task, policy, stream_seed(recipe.seed, "dataset env"), WAVE)) as stream:

@@ -8,9 +8,11 @@ from functools import cache
 from typing import Any, Literal
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.spaces import Box, Discrete, flatdim
 
 from offpath_bench.support.errors import UserError, unknown
+from offpath_bench.tasks.rounding import Rounding
 from offpath_bench.tasks.spaces import Actions, Spaces
 
 # Without a limit, a greedy policy that walks in circles would never be scored.
@@ -47,6 +49,8 @@ class Task:
     instance: int = 0
     # Raise it when a built-in task's rules change: it is part of the ids of runs and datasets.
     revision: int = 1
+    # Of a task whose actions are not float32.
+    rounding: Rounding | None = None
 
     @property
     def from_pcl_paper(self) -> bool:
@@ -55,6 +59,10 @@ class Task:
     @property
     def has_simulator(self) -> bool:
         return self.name != NO_TASK
+
+    def for_env(self, actions: np.ndarray) -> np.ndarray:
+        """A policy's actions as the simulator takes them."""
+        return self.rounding(actions) if self.rounding else actions
 
 
 def unsimulated_task(spaces: Spaces, time_limit: int) -> Task:
@@ -103,6 +111,7 @@ def find_task(name: str) -> Task:
     with closing(env):
         assert env.spec is not None
         unsupported, actions = _why_unsupported(env), Actions.of(env.action_space)
+        rounding = Rounding.of(env.action_space) if actions else None
         return Task(
             name,
             "discrete" if isinstance(env.action_space, Discrete) else "continuous",
@@ -110,6 +119,9 @@ def find_task(name: str) -> Task:
             threshold=env.spec.reward_threshold,
             unsupported=unsupported,
             spaces=Spaces(flatdim(env.observation_space), actions) if actions and not unsupported else None,
+            # Runs and datasets of revision 1 handed such a task actions that it does not have.
+            revision=2 if rounding else 1,
+            rounding=rounding,
         )
 
 

@@ -15,6 +15,7 @@ from torchrl.modules import get_primers_from_module
 import offpath.envs
 from offpath_bench.support.seeding import stream_seed
 from offpath_bench.tasks.catalog import Task, make_gym_env
+from offpath_bench.tasks.rounding import Rounding
 from offpath_bench.tasks.spaces import Spaces
 from offpath_bench.tasks.states import STATE_KEY, state_of
 
@@ -44,6 +45,18 @@ def space_specs(spaces: Spaces) -> tuple[Composite, TensorSpec]:
     if actions.choices:
         return observations, Categorical(actions.choices)
     return observations, Bounded(torch.tensor(actions.low), torch.tensor(actions.high))
+
+
+def uniform_spec(rounding: Rounding) -> Bounded:
+    """Its draws, once rounded, are uniform over the box."""
+    return Bounded(*map(torch.from_numpy, rounding.uniform_bounds))
+
+
+def as_taken(task: Task, actions: torch.Tensor) -> torch.Tensor:
+    """What the simulator was handed for these actions, in their own dtype."""
+    return (
+        torch.from_numpy(task.rounding(actions.numpy(force=True))).to(actions) if task.rounding else actions
+    )
 
 
 def pcl_paper_env(task: Task, level: int | None = None, **settings: Any) -> EnvBase:
@@ -91,13 +104,16 @@ class _Resumable(EnvBase):
 
     def __init__(self, task: Task, position: Position, device: torch.device) -> None:
         super().__init__(device=device)
-        self.simulator, self.position = make_gym_env(task), position
+        self.task, self.simulator, self.position = task, make_gym_env(task), position
         first = self._reset()
         self.observation_spec = Composite(
             {key: Unbounded(each.shape, dtype=each.dtype) for key, each in first.items()}
         )
         self.action_spec, self.reward_spec = task_specs(task)[1], Unbounded((1,))
-        if isinstance(space := self.simulator.action_space, gym.spaces.Box):
+        if task.rounding:
+            # A collector would cast the policy's actions to the dtype of an integer spec.
+            self.action_spec = uniform_spec(task.rounding)
+        elif isinstance(space := self.simulator.action_space, gym.spaces.Box):
             # In the task's own precision, which a dataset's random actions have.
             low, high = torch.tensor(space.low), torch.tensor(space.high)
             self.action_spec = Bounded(low, high, dtype=low.dtype)
@@ -125,8 +141,11 @@ class _Resumable(EnvBase):
         """Each episode's seed comes from `position`."""
 
     def _take(self, action: list[float] | int) -> tuple[Any, ...]:
-        dtype = self.simulator.action_space.dtype
-        return self.simulator.step(np.array(action, dtype) if isinstance(action, list) else action)
+        if not isinstance(action, list):
+            return self.simulator.step(action)
+        return self.simulator.step(
+            self.task.for_env(np.array(action)).astype(self.simulator.action_space.dtype)
+        )
 
     def _row(self, observation: Any, **outcome: np.ndarray) -> TensorDictBase:
         row = {

@@ -17,7 +17,7 @@ from torch import Tensor
 from offpath_bench.support.seeding import stream_seed
 from offpath_bench.support.streams import CPU
 from offpath_bench.tasks.catalog import Task
-from offpath_bench.tasks.envs import make_env
+from offpath_bench.tasks.envs import as_taken, make_env
 from offpath_bench.tasks.simulators import Outcome, Simulators, make_simulators
 from offpath_bench.tasks.states import STATE_KEY
 from offpath_bench.tasks.steps import as_steps
@@ -46,7 +46,8 @@ def play(
     with closing(make_simulators(task, wave)) as simulators:
         for first in count(0, wave):
             seeds = [stream_seed(seed, first + i) for i in range(wave)]
-            yield from _episodes(simulators, as_act(policy, device), seeds)
+            for episode in _episodes(simulators, as_act(policy, device), seeds):
+                yield episode.set("action", as_taken(task, episode["action"]))
 
 
 def as_act(policy: Policy, device: torch.device = CPU) -> Act:

@@ -63,13 +63,14 @@ class GymnasiumSimulators:
     def __init__(self, task: Task, count: int) -> None:
         self.vector = gym.vector.SyncVectorEnv([partial(make_gym_env, task)] * count)
         self.envs = self.vector.envs
-        self.discrete = task.kind == "discrete"
+        self.task = task
 
     def reset(self, seeds: Sequence[int]) -> np.ndarray:
         return np.array([self.envs[i].reset(seed=seed)[0] for i, seed in enumerate(seeds)], np.float32)
 
     def step(self, ids: np.ndarray, actions: np.ndarray) -> Outcome:
-        pairs = zip(ids.tolist(), map(int, actions) if self.discrete else actions, strict=True)
+        taken = map(int, actions) if self.task.kind == "discrete" else self.task.for_env(actions)
+        pairs = zip(ids.tolist(), taken, strict=True)
         seen, rewards, *ends, _ = zip(*(self.envs[i].step(action) for i, action in pairs), strict=True)
         return Outcome(
             np.array(seen, np.float32), np.fromiter(map(float, rewards), float), *np.array(ends, bool)

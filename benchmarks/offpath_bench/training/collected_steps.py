@@ -12,7 +12,7 @@ from torchrl.data import LazyTensorStorage, ReplayBuffer
 from offpath_bench.algorithms.agent import Agent
 from offpath_bench.algorithms.blueprint import Blueprint
 from offpath_bench.support.streams import forked
-from offpath_bench.tasks.envs import Position, level_of, make_env
+from offpath_bench.tasks.envs import Position, as_taken, level_of, make_env
 from offpath_bench.tasks.states import STATE_KEY
 from offpath_bench.training.online import OnlineSource
 from offpath_bench.training.priorities import Priorities
@@ -28,7 +28,7 @@ class _OneEnv(OnlineSource):
         self, blueprint: Blueprint, agent: Agent, seed: int, device: torch.device, chunk_steps: int
     ) -> None:
         super().__init__(blueprint, agent, seed, device)
-        self.position, self.chunk_steps = Position(self.env_seed), chunk_steps
+        self.task, self.position, self.chunk_steps = blueprint.task, Position(self.env_seed), chunk_steps
         self.env = make_env(blueprint.task, self.policy, None, self.env_seed, device, position=self.position)
 
     @cached_property
@@ -84,6 +84,7 @@ class CollectedSteps(_OneEnv):
 
     def iteration(self) -> Batches:
         steps = self.collector.next().select(*self.kept, strict=False)
+        steps["action"] = as_taken(self.task, steps["action"])
         self._note(steps)
         self._store(steps)
         if self.env_steps > self.random_steps:

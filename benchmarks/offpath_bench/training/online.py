@@ -33,7 +33,9 @@ class OnlineSource(Source):
         observation_spec, action_spec = task_specs(blueprint.task)
         if "epsilon" in self.options and (agent.samples == "transitions" or self.options["epsilon"]):
             mixture = Mixture(self.options["epsilon"], self.options["exploration_noise"])
-            self.policy = BehaviourPolicy(action_spec.to(device), mixture, agent.policy)
+            self.policy = BehaviourPolicy(
+                action_spec.to(device), mixture, agent.policy, blueprint.task.rounding
+            )
         self.env_seed = stream_seed(seed, "env")
         observed = list(observation_spec.keys())
         # Recurrent states are left out: whole episodes start from zeros.

@@ -120,7 +120,8 @@ class PPO:
         standardized = expert.standardize(torch.from_numpy(observation).float())
         distribution = IndependentNormal(expert.layers(standardized), self.recipe.action_noise)
         action = distribution.sample()
-        following, reward, terminated, truncated, _ = envs.step(expert.to_task_units(action).numpy())
+        taken = self.task.for_env(expert.to_task_units(action).numpy())
+        following, reward, terminated, truncated, _ = envs.step(taken)
         done = terminated | truncated
         discounted_return[:] = self.recipe.gamma * discounted_return + reward
         returns.update(discounted_return)

@@ -89,8 +89,8 @@ def _measure(task: Task, expert: ExpertNetwork) -> dict[str, float]:
         greedy_returns(task, policy, MEASURED_EPISODES, stream_seed(0, "measurement"))
         for policy in (
             expert.policy(),
-            BehaviourPolicy(action_spec, IMPERFECT, expert.policy()),
-            BehaviourPolicy(action_spec, UNIFORM),
+            BehaviourPolicy(action_spec, IMPERFECT, expert.policy(), task.rounding),
+            BehaviourPolicy(action_spec, UNIFORM, rounding=task.rounding),
         )
     )
     return {
