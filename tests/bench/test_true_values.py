@@ -1,18 +1,24 @@
 from dataclasses import replace
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from gymnasium.envs.mujoco.inverted_pendulum_v5 import InvertedPendulumEnv
 from tensordict import TensorDict
 
 from offpath_bench.data.store import read_dataset
 from offpath_bench.evaluation.rollouts import returns
+from offpath_bench.regimes.catalog import UNIFORM
 from offpath_bench.regimes.experts.catalog import find_expert
 from offpath_bench.regimes.experts.network import load_expert
+from offpath_bench.tasks.behaviour import BehaviourPolicy
 from offpath_bench.tasks.catalog import find_task, make_gym_env
-from offpath_bench.tasks.episodes import as_act
+from offpath_bench.tasks.envs import task_specs
+from offpath_bench.tasks.episodes import as_act, play
+from offpath_bench.tasks.replaying import replays
 from offpath_bench.tasks.states import restore
-from tests.bench.support import AIM, SMALL, grid, prepared, trained
+from tests.bench.support import AIM, SMALL, grid, prepared, small, trained
 
 
 def true_values(task, policy, pairs, gamma, steps):
@@ -81,3 +87,56 @@ def test_a_simulator_that_cannot_be_restored_gets_no_true_value(tmp_path):
     result = trained(tmp_path, grid("ddpg", AIM, "random")).result()
     assert result.status == "ok"
     assert result.true_value is None
+
+
+class Hiding(InvertedPendulumEnv):
+    """Depends on something that MuJoCo's state does not hold, or for "colour" on nothing."""
+
+    def __init__(self, hides):
+        super().__init__()
+        self.hides = hides
+
+    def reset_model(self):
+        self.clock, self.goal = 0, self.np_random.uniform(1, 2)
+        if self.hides == "model":
+            self.model.opt.gravity[2] = -5 * self.goal
+        self.model.geom_rgba[0, 0] = self.goal / 2
+        return super().reset_model()
+
+    def step(self, action):
+        observation, reward, terminated, truncated, info = super().step(action)
+        self.clock += 1
+        reward += {"goal": self.goal / 100, "noise": self.np_random.normal()}.get(self.hides, 0)
+        return observation, reward, terminated or (self.hides == "clock" and self.clock == 4), truncated, info
+
+
+for hidden in ("model", "goal", "noise", "clock", "colour"):
+    gym.register(f"Hiding-{hidden}-v0", Hiding, max_episode_steps=10, kwargs={"hides": hidden})
+
+
+@pytest.mark.usefixtures("untraced")
+@pytest.mark.parametrize(("regime", "options"), [("random", SMALL), ("online", small("ddpg"))])
+def test_a_task_whose_reset_changes_its_model_gets_an_estimate_and_no_true_value(tmp_path, regime, options):
+    cell = grid("ddpg", "Hiding-model-v0", regime, options, updates=2, dataset_steps=20, evaluations=1)
+    result = trained(tmp_path, cell).result()
+    assert result.value_estimate is not None
+    assert result.true_value is None
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        *((f"Hiding-{hidden}-v0", False) for hidden in ("model", "goal", "noise", "clock")),
+        *((name, True) for name in ("Hiding-colour-v0", "Ant-v5", "Acrobot-v1", "MountainCarContinuous-v0")),
+    ],
+)
+def test_a_restore_must_replay_the_tasks_steps(name, expected):
+    task = replace(find_task(name), time_limit=30)
+    steps = next(play(task, BehaviourPolicy(task_specs(task)[1], UNIFORM), 0, 1))
+    assert replays(task, steps[:1], steps["next", "reward"].abs().max().item()) == expected
+
+
+def test_a_stored_step_that_random_play_never_meets_must_replay_too():
+    task, steps = find_task("Pendulum-v1"), steps_of("Pendulum-v1", "random", 5)
+    steps["next", "reward"][3] += 10
+    assert [replays(task, pairs, 16.0) for pairs in (steps[:3], steps)] == [True, False]

@@ -19,6 +19,7 @@ from offpath_bench.evaluation.settings import Measurement
 from offpath_bench.support.seeding import stream_seed
 from offpath_bench.support.streams import CPU, greedy
 from offpath_bench.tasks.episodes import Act, as_act
+from offpath_bench.tasks.replaying import replays
 from offpath_bench.tasks.states import STATE_KEY
 from offpath_bench.training.loop import Callback, Training
 
@@ -104,9 +105,9 @@ class Curve(Callback):
         with greedy(stream_seed(self.records[0].seed, "evaluation"), self.device):
             for point, own in zip(points, self._returns(list(snapshots)), strict=True):
                 point |= {"return_mean": own.mean().item(), "episode_std": own.std(correction=0).item()}
-            if all(each["pairs"] for each in snapshots.values()):
-                for point, own in zip(points, self._true_values(snapshots), strict=True):
-                    point["true_value"] = own.mean().item()
+            if valued := {index: each for index, each in snapshots.items() if each["pairs"]}:
+                for index, own in zip(valued, self._true_values(valued), strict=True):
+                    points[list(snapshots).index(index)]["true_value"] = own.mean().item()
         return points
 
     @cached_property
@@ -177,7 +178,8 @@ class Curve(Callback):
         generator, starts = torch.Generator().manual_seed(stream_seed(record.seed, "value pairs")), None
         if critic and count and (pairs := source.pairs(count, generator)) is not None:
             point |= {"value_estimate": critic(pairs.copy()).mean().item(), "true_value": None}
-            starts = pairs.select(STATE_KEY, "action").cpu().to_dict()
+            if replays(self.task, pairs, source.max_reward):
+                starts = pairs.select(STATE_KEY, "action").cpu().to_dict()
         point |= source.figures() | {name: value.double().mean().item() for name, value in terms.items()}
         weights = {name: each.to("cpu", copy=True) for name, each in record.policy.state_dict().items()}
         self.waiting.append((index, {"point": point, "weights": weights, "pairs": starts}))
