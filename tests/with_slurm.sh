@@ -28,6 +28,7 @@ SlurmctldPidFile=$state/controller.pid
 SlurmdSpoolDir=$state/node
 SlurmdPidFile=$state/node.pid
 MailProg=/bin/true
+JobRequeue=0
 ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
@@ -36,7 +37,7 @@ SlurmdParameters=config_overrides
 NodeName=localhost NodeAddr=127.0.0.1 CPUs=2
 PartitionName=tests Nodes=localhost State=UP
 # Its jobs wait for ever.
-PartitionName=closed Nodes=localhost State=DOWN
+PartitionName=closed Nodes=localhost State=DOWN Hidden=YES
 END
 trap stop EXIT
 

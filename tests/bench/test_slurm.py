@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 
 import pandas as pd
@@ -32,7 +33,9 @@ def jobs_of(out):
 
 
 def queued(job, field="%T"):
-    listed = subprocess.check_output(["squeue", "--array", "--noheader", f"--format=%i {field}"], text=True)
+    listed = subprocess.check_output(
+        ["squeue", "--all", "--array", "--noheader", f"--format=%i {field}"], text=True
+    )
     return dict(line.split(" ", 1) for line in listed.splitlines()).get(job)
 
 
@@ -93,9 +96,14 @@ def test_runs_wait_for_their_dataset_and_nothing_is_queued_twice(tmp_path, monke
         slurm.submit(runs, runs, setup, slurm.Resources("absent"))
     try:
         assert slurm.submit(runs, runs[:3], setup, slurm.Resources("closed")) == slurm.Submission(1, 3, 0)
-        assert slurm.submit(runs, runs, setup, slurm.Resources("closed")) == slurm.Submission(0, 1, 3)
+        with monkeypatch.context() as filtered:
+            filtered.setenv("SQUEUE_PARTITION", "tests")
+            assert slurm.submit(runs, runs, setup, slurm.Resources("closed")) == slurm.Submission(0, 1, 3)
         jobs = jobs_of(tmp_path)
         maker = jobs[runs[0].cell.dataset.name]
         assert all(queued(jobs[run.id], "%E").startswith(f"afterany:{maker}(") for run in runs)
+        script = subprocess.check_output(["scontrol", "write", "batch_script", maker, "-"], text=True)
+        assert "--wckey" not in script
+        assert re.search(r"^srun .*--cpus-per-task=1 ", script, re.MULTILINE)
     finally:
         subprocess.run(["scancel", "--partition=closed"], check=True)

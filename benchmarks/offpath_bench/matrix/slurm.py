@@ -3,6 +3,7 @@
 A run is judged by its result file and by `squeue`, since many clusters keep no accounts for `sacct`.
 """
 
+import os
 import shutil
 import signal
 import subprocess
@@ -102,9 +103,10 @@ class _Queue:
 
     def __init__(self, setup: Setup) -> None:
         self.path = setup.out / "slurm" / "submitted.json"
-        listed = subprocess.run(
-            ["squeue", "--me", "--array", "--noheader", "--format=%i"], capture_output=True, text=True
-        )
+        # A job that a hidden partition or a user's filter kept off the list would be submitted again.
+        command = ["squeue", "--me", "--all", "--array", "--noheader", "--format=%i"]
+        unfiltered = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+        listed = subprocess.run(command, capture_output=True, text=True, env=unfiltered)
         if listed.returncode:
             raise UserError(f"squeue failed: {listed.stderr.strip()}")
         alive = set(listed.stdout.split())
@@ -115,6 +117,7 @@ class _Queue:
         import submitit
 
         arrays = dict.fromkeys(job.partition("_")[0] for job in after)
+        cores = CORES_PER_GPU * resources.gpus or 1
         executor = submitit.SlurmExecutor(self.path.parent, max_num_timeout=MAX_TIMEOUTS)
         executor.update_parameters(
             job_name="offpath",
@@ -122,7 +125,13 @@ class _Queue:
             time=resources.minutes,
             gres=f"gpu:{resources.gpus}" if resources.gpus else None,
             ntasks_per_node=1,
-            cpus_per_task=CORES_PER_GPU * resources.gpus or 1,
+            cpus_per_task=cores,
+            # From Slurm 22.05, `srun` may not inherit it.
+            srun_args=[f"--cpus-per-task={cores}"],
+            # Some clusters reject submitit's own.
+            wckey=None,
+            # Under JobRequeue=0, a job that runs out of time could not queue itself again.
+            additional_parameters={"requeue": True},
             # Whatever its end: a run whose dataset is still missing makes it, or records why it cannot.
             dependency=":".join(["afterany", *arrays]) if arrays else None,
             stderr_to_stdout=True,
