@@ -54,9 +54,9 @@ def uniform_spec(rounding: Rounding) -> Bounded:
 
 def as_taken(task: Task, actions: torch.Tensor) -> torch.Tensor:
     """What the simulator was handed for these actions, in their own dtype."""
-    return (
-        torch.from_numpy(task.rounding(actions.numpy(force=True))).to(actions) if task.rounding else actions
-    )
+    if task.rounding is None:
+        return actions
+    return torch.from_numpy(task.rounding(actions.numpy(force=True))).to(actions)
 
 
 def pcl_paper_env(task: Task, level: int | None = None, **settings: Any) -> EnvBase:
@@ -143,9 +143,8 @@ class _Resumable(EnvBase):
     def _take(self, action: list[float] | int) -> tuple[Any, ...]:
         if not isinstance(action, list):
             return self.simulator.step(action)
-        return self.simulator.step(
-            self.task.for_env(np.array(action)).astype(self.simulator.action_space.dtype)
-        )
+        dtype = self.simulator.action_space.dtype
+        return self.simulator.step(self.task.for_env(np.array(action)).astype(dtype))
 
     def _row(self, observation: Any, **outcome: np.ndarray) -> TensorDictBase:
         row = {

@@ -16,7 +16,7 @@ class Rounding:
 
     @classmethod
     def of(cls, space: Space[Any]) -> Self | None:
-        """None if no box, or one whose members are the float32 numbers between its bounds, or more."""
+        """None for a space that is no box, and for a box of floats whose bounds float32 holds exactly."""
         if not isinstance(space, Box) or space.dtype is None:
             return None
         low, high = _inwards(space.low, np.inf), _inwards(space.high, -np.inf)

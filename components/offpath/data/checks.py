@@ -97,12 +97,15 @@ def _check_discrete(guard: Guard, key: NestedKey, action: Tensor, spec: TensorSp
     specs = [spec]
     while specs[-1].ndim > (0 if type(spec) is Categorical else 1):
         specs.append(specs[-1][0])
-    layouts = [choice_layout(each) for each in specs]
-    for dims in range(batch_dims, action.ndim + 1):
-        for layout in reversed(layouts):
-            if action.shape[dims:] in (layout.stored_shapes() if dims == batch_dims else [layout.shape]):
-                return guard.choices(key, action, layout, dims)
-    raise _misfit(key, action, spec)
+    layouts, event = [choice_layout(each) for each in specs], action.shape[batch_dims:]
+    readings = [
+        *((layout, batch_dims) for layout in layouts if event == layout.shape),
+        *((layout, batch_dims) for layout in reversed(layouts) if event in layout.stored_shapes()),
+        *((layouts[-1], dims) for dims in range(action.ndim + 1) if action.shape[dims:] == layouts[-1].shape),
+    ]
+    if not readings:
+        raise _misfit(key, action, spec)
+    guard.choices(key, action, *readings[0])
 
 
 def _misfit(key: NestedKey, action: Tensor, spec: TensorSpec) -> ValueError:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TypeGuard
 
 import torch
 from tensordict import NestedKey, TensorDictBase
@@ -52,13 +53,15 @@ class Guard:
 
     def flags(self, batch: TensorDictBase, keys: Iterable[NestedKey]) -> None:
         for key in keys:
-            if is_numeric(flag := batch.get(key, None)):
-                self.refuse(key, flag, (flag != 0) & (flag != 1), "a flag or a mask must be 0 or 1")
+            self.flag(key, batch.get(key, None))
+
+    def flag(self, key: NestedKey, flag: object) -> None:
+        if is_numeric(flag):
+            self.refuse(key, flag, (flag != 0) & (flag != 1), "a flag or a mask must be 0 or 1")
 
     def weights(self, key: NestedKey, weights: Tensor) -> None:
-        self.refuse(
-            key, weights, ~weights.isfinite() | (weights < 0), "a weight must be finite and at least 0"
-        )
+        valid = (weights >= 0) & (weights < torch.inf)
+        self.refuse(key, weights, ~valid, "a weight must be finite and at least 0")
 
     def whole(self, key: NestedKey, value: Tensor) -> None:
         if value.is_floating_point():
@@ -89,7 +92,8 @@ class Guard:
                 ones, zeros = ((code - each).abs() <= ONE_HOT_TOLERANCE for each in (1, 0))
                 valid = (ones | zeros).all(-1) & (ones.sum(-1) == 1)
                 self.refuse(key, code, ~valid, "a one-hot action must be a single 1 among zeros")
-        else:
+        # The usual case is settled in two operations.
+        elif flat.is_floating_point() or not flat.clamp(0, min(sizes) - 1).equal(flat):
             valid = (flat >= 0) & (flat < torch.tensor(sizes, device=flat.device)) & (flat == flat.long())
             highest = sizes[0] - 1 if len(set(sizes)) == 1 else f"{[size - 1 for size in sizes]}, by head"
             reason = f"a choice must be a whole number from 0 to {highest}"
@@ -103,7 +107,7 @@ class Guard:
             self.refuse(key, action, ~allowed.bool().all(-1), "the step's action mask forbids it")
 
 
-def is_numeric(flag: object) -> bool:
+def is_numeric(flag: object) -> TypeGuard[Tensor]:
     """Whether a flag is held in a dtype that has other values too."""
     return isinstance(flag, Tensor) and flag.dtype != torch.bool
 

@@ -23,7 +23,7 @@ class Choices(Distribution):
         super().__init__(logits.shape[:-1], torch.Size(layout.shape), validate_args=False)
         self.layout, self.mask = layout, mask
         if mask is not None:
-            logits = logits.masked_fill(~mask.reshape(logits.shape), -torch.inf)
+            logits = logits.masked_fill(~mask.reshape(logits.shape).bool(), -torch.inf)
         self.heads = logits.split(list(layout.sizes), dim=-1)
 
     def log_prob(self, value: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from torchrl.modules import (
 from offpath.data.choices import ChoiceLayout
 from offpath.data.guard import Guard
 from offpath.modules.distributions import Choices, ClippedNormal
+from offpath.modules.specs import ACTION_MASK_KEY
 
 # TorchRL's declare neither an event shape nor their own support.
 TORCHRL_ONE_HOT = (OneHotCategorical, MaskedOneHotCategorical)
@@ -29,6 +30,7 @@ def check_support(guard: Guard, key: NestedKey, action: Tensor, distribution: Di
     if not _is_known(distribution):
         return
     if isinstance(distribution, Choices):
+        guard.flag(ACTION_MASK_KEY, distribution.mask)
         guard.choices(key, action, distribution.layout, dims, distribution.mask)
     elif isinstance(distribution, ClippedNormal | TanhNormal | TruncatedNormal):
         guard.bounds(key, action, *_on(action, distribution.low, distribution.high))

@@ -35,6 +35,7 @@ def test_bounds_hold_for_each_dimension():
         (Categorical(4), -1),
         (Categorical(4), 1.7),
         (Categorical(4, (1,)), [4]),
+        (Categorical(2, (2,)), [1, 2]),
         (Binary(3), [0, 2, 1]),
         (MultiCategorical([5, 2]), [4, 2]),
         (OneHot(3), [0.05, 0.9, 0.05]),

@@ -1,5 +1,7 @@
 """Values that a loss would misread are refused in eager code, and never read back in recorded code."""
 
+from itertools import product
+
 import pytest
 import torch
 from tensordict import TensorDict
@@ -26,6 +28,7 @@ from tests.library.support import (
 
 pytestmark = pytest.mark.filterwarnings("ignore:No target network updater")
 OBSERVED, FOUR = Unbounded(FEATURES), Categorical(CHOICES)
+MASKED = Composite(observation=OBSERVED, action_mask=Categorical(2, (CHOICES,), dtype=torch.bool))
 
 
 @pytest.fixture(params=["pcl", "unified_pcl", "bcq", "discrete_bcq"])
@@ -94,21 +97,25 @@ class TestChoices:
             loss(spoiled(batch, "action", bad))
 
     def test_an_action_that_its_mask_forbids(self, kind):
-        masks = Categorical(2, (CHOICES,), dtype=torch.bool)
-        loss, batch = small(kind, FOUR, Composite(observation=OBSERVED, action_mask=masks)), episodes([6])
+        loss, batch = small(kind, FOUR, MASKED), episodes([6])
         for rows in (batch, batch["next"]):
             rows["action_mask"] = torch.ones(6, CHOICES, dtype=torch.bool)
         batch["action_mask"][3, batch["action"][3]] = False
         with pytest.raises(ValueError, match=r"'action' at \[3\].*mask forbids"):
             loss(batch)
 
-    @pytest.mark.parametrize("kind", [UnifiedPCLLoss, DiscreteBCQLoss])
-    @pytest.mark.parametrize("key", ["action_mask", ("next", "action_mask")])
+    @pytest.mark.parametrize(
+        ("kind", "key"),
+        [
+            (PCLLoss, "action_mask"),
+            *product([UnifiedPCLLoss, DiscreteBCQLoss], ["action_mask", ("next", "action_mask")]),
+        ],
+    )
     def test_an_additive_action_mask(self, kind, key):
         batch = episodes([4], terminal=[False])
         batch["action_mask"] = batch["next", "action_mask"] = torch.ones(4, CHOICES)
         with pytest.raises(ValueError, match=r"action_mask'\)? at \[3, 1\] is -inf"):
-            small(kind)(spoiled(batch, key, [0, -torch.inf, 0, 0]))
+            small(kind, FOUR, MASKED)(spoiled(batch, key, [0, -torch.inf, 0, 0]))
 
     def test_a_fraction_of_a_categorical_observation(self, kind):
         batch = episodes([6])
