@@ -47,7 +47,7 @@ $(VENV)/.installed: pyproject.toml
 	touch $@
 
 $(OLDEST)/.installed: pyproject.toml
-	$(PYTHON) -m venv $(@D)
+	$(PYTHON) -m venv --clear $(@D)
 	grep -oE '"[a-z][][a-z0-9_-]*>=[0-9.]+' $< | sed -E 's/"|\[.*\]//g; s/>=/==/' > $(@D)/bounds.txt
 	$(@D)/bin/pip install --constraint $(@D)/bounds.txt --editable '.[bench,slurm,test]'
 	touch $@
