@@ -63,8 +63,17 @@ def behaviour(folder):
     }
 
 
-def _offpath(command):
+def offpath(command):
     subprocess.run([sys.executable, "-m", "offpath_bench", *command.split()], check=True)
+
+
+def archive(target):
+    """The working folder, with no path of the machine in it."""
+    with zipfile.ZipFile(target, "x", zipfile.ZIP_DEFLATED) as stored:
+        for path in sorted(Path().rglob("[!.]*.*")):
+            if path.suffix == ".json":
+                path.write_text(path.read_text().replace(f"{Path.cwd()}/", ""))
+            stored.write(path)
 
 
 def _stop_after_a_checkpoint(run):
@@ -78,14 +87,14 @@ def _stop_after_a_checkpoint(run):
 
 def _fill():
     write_matrix(Path("matrix.toml"), *GRIDS, name="=sample")
-    _offpath("run matrix.toml --out run --device cpu")
-    _offpath("report run --out report")
+    offpath("run matrix.toml --out run --device cpu")
+    offpath("report run --out report")
     shutil.rmtree("report/figures")
     Path("report/report.html").unlink()
     for run in plan_runs(load_matrix(str(write_matrix(Path("stopped.toml"), *STOPPED)))):
         _stop_after_a_checkpoint(run)
-    _offpath(f"data import {next(Path('cache/datasets').glob('Pendulum*'))} --out imported-v0")
-    _offpath("train imported-v0 --algorithm bc --updates 4 --option hidden=[8] --out trained --device cpu")
+    offpath(f"data import {next(Path('cache/datasets').glob('Pendulum*'))} --out imported-v0")
+    offpath("train imported-v0 --algorithm bc --updates 4 --option hidden=[8] --out trained --device cpu")
     recipe = Recipe(stages=1, iterations_per_stage=1, envs=2, steps_per_env=8, hidden=(4,), minibatch=8)
     task = "InvertedPendulum-v5"
     train_expert(find_task(task), recipe, [0], ExpertFiles(user_folder(), task), quiet)
@@ -99,8 +108,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         os.environ["OFFPATH_CACHE_DIR"] = str(Path("cache").resolve())
         _fill()
-        with zipfile.ZipFile(SAMPLES / f"{version('offpath')}.zip", "x", zipfile.ZIP_DEFLATED) as archive:
-            for path in sorted(Path().rglob("[!.]*.*")):
-                if path.suffix == ".json":
-                    path.write_text(path.read_text().replace(f"{Path.cwd()}/", ""))
-                archive.write(path)
+        archive(SAMPLES / f"{version('offpath')}.zip")

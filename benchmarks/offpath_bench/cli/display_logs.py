@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from offpath_bench.data.logs.roles import listed
+from offpath_bench.data.logs.columns.roles import listed
 from offpath_bench.support.console import say, show_table, warn
 from offpath_bench.tasks.spaces import Actions
 

@@ -11,7 +11,7 @@ from tensordict import TensorDict
 
 from offpath_bench.algorithms.blueprint import Builder
 from offpath_bench.data.logs.recipe import LogsRecipe
-from offpath_bench.data.logs.requests import read_request
+from offpath_bench.data.logs.spaces.requests import read_request
 from offpath_bench.runs.folder import RunFolder
 from offpath_bench.runs.load import load
 from offpath_bench.support.errors import UserError

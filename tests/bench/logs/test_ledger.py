@@ -1,11 +1,16 @@
 """Every row and its reward are accounted for, and the transitions are the true ones, in every layout."""
 
+import json
+from dataclasses import asdict
+
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from offpath_bench.data.logs.reading import Reading
+from offpath_bench.data.logs.recipe import LogsRecipe
 from offpath_bench.data.logs.summary import summarize
 from offpath_bench.data.logs.tensors import as_tensordict
 from offpath_bench.support.errors import UserError
@@ -181,3 +186,12 @@ def test_terminal_ends_leave_flagged_cuts_gaps_and_time_limits_alone():
     frame = table([(3, False), (5, False)]).drop(columns=["terminated", "truncated"])
     steps = read(frame, ends="terminal", time_limit=5).steps
     assert steps.terminated[steps.ends].tolist() == [True, False]
+
+
+def test_a_run_of_the_first_release_reads_its_source_as_it_did_then(tmp_path):
+    outcomes().assign(is_first=np.arange(24) % 2 == 0).to_csv(path := tmp_path / "log.csv")
+    then = read(path, ends="cut", columns={"episode_start": []})
+    stored = json.loads(json.dumps(asdict(LogsRecipe.of(then, path, Reading(), "none"))))
+    for later in ("encoding", "mask_names", "has_reward", "provenance"):
+        del stored[later]
+    assert LogsRecipe.from_json(stored, None).read().lengths.tolist() == [4] * 6

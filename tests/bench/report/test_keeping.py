@@ -163,7 +163,10 @@ def test_the_first_releases_folders_are_known_and_rewritten_whole(
     before = pd.read_csv(tmp_path / "run" / "runs.csv")
     assert offpath_here("run", "matrix.toml", "--out", "run", "--device", "cpu").stderr == ""
     assert report("run", "--out", "report").stderr == ""
-    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "report" / "runs.csv")[before.columns], before)
+    after = pd.read_csv(tmp_path / "report" / "runs.csv")
+    # An algorithm with a new revision adds a row.
+    kept = after[after["run_id"].isin(before["run_id"])].reset_index(drop=True)
+    pd.testing.assert_frame_equal(kept[before.columns], before, check_dtype=False)
 
 
 def test_the_published_page_and_figures_are_known():

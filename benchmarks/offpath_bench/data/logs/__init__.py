@@ -1,1 +1,1 @@
-"""Users' own logs: a source gives `Rows`, which are checked and cut into the episodes of `Logs`."""
+"""Users' own logs. `sources` gives tables, `columns` makes `Rows` of them, and `assembly` makes `Logs`."""

@@ -3,21 +3,22 @@
 import numpy as np
 import pandas as pd
 
-from offpath_bench.data.logs import layouts, observations
-from offpath_bench.data.logs.actions import find_actions
-from offpath_bench.data.logs.boundaries import find_ends
-from offpath_bench.data.logs.breaks import mark_breaks
+from offpath_bench.data.logs.columns.gathering import gather
+from offpath_bench.data.logs.columns.parts import Parts
+from offpath_bench.data.logs.columns.roles import listed, suspicious
 from offpath_bench.data.logs.dataset import Logs, Steps
 from offpath_bench.data.logs.encoding import Encoding, Input
-from offpath_bench.data.logs.gathering import gather
+from offpath_bench.data.logs.episodes import layouts
+from offpath_bench.data.logs.episodes.boundaries import find_ends
+from offpath_bench.data.logs.episodes.breaks import mark_breaks
+from offpath_bench.data.logs.episodes.ordering import put_in_order
+from offpath_bench.data.logs.episodes.padding import leave_out_padding
 from offpath_bench.data.logs.ledger import Tally
-from offpath_bench.data.logs.masks import find_masks, find_propensities
-from offpath_bench.data.logs.ordering import put_in_order
-from offpath_bench.data.logs.padding import leave_out_padding
-from offpath_bench.data.logs.parts import Parts
 from offpath_bench.data.logs.reading import Reading
-from offpath_bench.data.logs.roles import listed, suspicious
 from offpath_bench.data.logs.rows import Rows
+from offpath_bench.data.logs.spaces import observations
+from offpath_bench.data.logs.spaces.actions import find_actions
+from offpath_bench.data.logs.spaces.masks import find_masks, find_propensities
 from offpath_bench.support.errors import UserError
 from offpath_bench.tasks.catalog import Task
 from offpath_bench.tasks.spaces import Spaces

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from glob import glob
 from pathlib import Path
 
-from offpath_bench.data.logs.roles import listed, natural
+from offpath_bench.data.logs.columns.roles import listed, natural
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.files import cache_folder
 

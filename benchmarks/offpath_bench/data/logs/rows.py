@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from offpath_bench.data.logs.columns.roles import FLAGS
 from offpath_bench.data.logs.encoding import Label
 from offpath_bench.data.logs.ledger import Ledger
-from offpath_bench.data.logs.roles import FLAGS
 from offpath_bench.data.tables.table import Place
 from offpath_bench.support.errors import UserError
 

@@ -16,14 +16,14 @@ import pandas as pd
 from pyarrow import ArrowException
 
 from offpath_bench.data.logs.assembly import assemble
+from offpath_bench.data.logs.columns.parts import Parts
+from offpath_bench.data.logs.columns.roles import listed
+from offpath_bench.data.logs.columns.selection import Selection
 from offpath_bench.data.logs.dataset import Logs
 from offpath_bench.data.logs.formats import arrays
 from offpath_bench.data.logs.formats.minari_files import read_minari
 from offpath_bench.data.logs.locations import KINDS, Paths, files_of, kind_of, shown
-from offpath_bench.data.logs.parts import Parts
 from offpath_bench.data.logs.reading import Reading
-from offpath_bench.data.logs.roles import listed
-from offpath_bench.data.logs.selection import Selection
 from offpath_bench.data.tables.arrow import read_parquet
 from offpath_bench.data.tables.csv_files import read_csv
 from offpath_bench.data.tables.frames import read_frame, read_mapping

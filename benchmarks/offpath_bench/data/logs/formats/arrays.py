@@ -9,9 +9,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from offpath_bench.data.logs.columns.roles import natural
+from offpath_bench.data.logs.columns.selection import Selection
 from offpath_bench.data.logs.formats import d3rlpy_files
-from offpath_bench.data.logs.roles import natural
-from offpath_bench.data.logs.selection import Selection
 from offpath_bench.data.tables.frames import as_cells
 from offpath_bench.data.tables.table import Place, Table, from_zero, require_memory
 from offpath_bench.support.errors import UserError

@@ -7,7 +7,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from offpath_bench.data.logs.selection import Selection
+from offpath_bench.data.logs.columns.selection import Selection
 from offpath_bench.data.tables.table import Table, require_memory
 from offpath_bench.support.errors import UserError
 

@@ -12,11 +12,11 @@ from gymnasium import spaces
 from minari.dataset.minari_storage import MinariStorage
 from minari.serialization import deserialize_space
 
-from offpath_bench.data.logs.cells import require_no_image
+from offpath_bench.data.logs.columns.cells import require_no_image
+from offpath_bench.data.logs.columns.roles import listed
+from offpath_bench.data.logs.columns.selection import Facts, Selection
 from offpath_bench.data.logs.encoding import Encoding
 from offpath_bench.data.logs.provenance import Provenance
-from offpath_bench.data.logs.roles import listed
-from offpath_bench.data.logs.selection import Facts, Selection
 from offpath_bench.data.tables.arrow import read_arrow
 from offpath_bench.data.tables.frames import read_mapping
 from offpath_bench.data.tables.table import Table, require_memory

@@ -14,8 +14,8 @@ from h5py import h5a, h5d, h5g, h5s, h5t
 from minari.dataset.minari_storage import MinariStorage
 
 from offpath_bench.data.destination import new_folder
-from offpath_bench.data.logs.breaks import leads_on
 from offpath_bench.data.logs.dataset import Logs
+from offpath_bench.data.logs.episodes.breaks import leads_on
 from offpath_bench.data.logs.formats.minari_files import FORMAT_VERSION, IN_INFOS
 from offpath_bench.data.logs.provenance import Provenance
 from offpath_bench.support.versions import versions

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from offpath_bench.data.logs.lengths import LENGTHS
-from offpath_bench.data.logs.roles import FLAGS, Roles
+from offpath_bench.data.logs.columns.lengths import LENGTHS
+from offpath_bench.data.logs.columns.roles import FLAGS, Roles
 from offpath_bench.data.tables.frames import as_cells
 from offpath_bench.data.tables.table import Table, is_ragged
 from offpath_bench.support.errors import UserError

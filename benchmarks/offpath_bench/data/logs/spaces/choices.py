@@ -5,11 +5,11 @@ from itertools import product
 
 import numpy as np
 
+from offpath_bench.data.logs.columns.roles import listed
 from offpath_bench.data.logs.encoding import Label
-from offpath_bench.data.logs.observations import checked_labels
 from offpath_bench.data.logs.reading import MAX_CHOICES
-from offpath_bench.data.logs.roles import listed
 from offpath_bench.data.logs.rows import Rows
+from offpath_bench.data.logs.spaces.observations import checked_labels
 from offpath_bench.support.errors import UserError
 
 # Up to here, float32 holds every whole number.

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from offpath_bench.data.logs.ordering import runs_backwards
+from offpath_bench.data.logs.columns.roles import FLAGS
+from offpath_bench.data.logs.episodes.ordering import runs_backwards
 from offpath_bench.data.logs.reading import Reading
-from offpath_bench.data.logs.roles import FLAGS
 from offpath_bench.data.logs.rows import Rows, above, below, changes, stretches
 from offpath_bench.support.errors import UserError
 

@@ -4,10 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from offpath_bench.data.logs.encoding import Encoding
-from offpath_bench.data.logs.provenance import Provenance
-from offpath_bench.data.logs.reading import Reading
-from offpath_bench.data.logs.roles import (
+from offpath_bench.data.logs.columns.roles import (
     IDS,
     VECTORS,
     Given,
@@ -18,6 +15,9 @@ from offpath_bench.data.logs.roles import (
     ignored,
     like,
 )
+from offpath_bench.data.logs.encoding import Encoding
+from offpath_bench.data.logs.provenance import Provenance
+from offpath_bench.data.logs.reading import Reading
 from offpath_bench.data.tables.table import Kind
 from offpath_bench.tasks.spaces import Actions
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from offpath_bench.data.logs.cells import column_names, read_cells
+from offpath_bench.data.logs.columns.cells import column_names, read_cells
+from offpath_bench.data.logs.columns.roles import listed
 from offpath_bench.data.logs.encoding import Label
-from offpath_bench.data.logs.observations import encoded
 from offpath_bench.data.logs.reading import MAX_MAGNITUDE
 from offpath_bench.data.logs.recipe import LogsRecipe
-from offpath_bench.data.logs.roles import listed
+from offpath_bench.data.logs.spaces.observations import encoded
 from offpath_bench.data.tables.frames import read_frame, read_mapping
 from offpath_bench.data.tables.labels import factorized
 from offpath_bench.data.tables.table import Table

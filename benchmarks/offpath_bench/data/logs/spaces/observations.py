@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.wrappers import FlattenObservation
 
+from offpath_bench.data.logs.columns.roles import listed
 from offpath_bench.data.logs.encoding import Input, Label
-from offpath_bench.data.logs.roles import listed
 from offpath_bench.data.logs.rows import Rows, below
 from offpath_bench.data.tables.table import require_memory
 from offpath_bench.support.errors import UserError

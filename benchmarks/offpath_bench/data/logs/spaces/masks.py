@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from offpath_bench.data.logs.actions import FoundActions
-from offpath_bench.data.logs.breaks import leads_on
+from offpath_bench.data.logs.episodes.breaks import leads_on
 from offpath_bench.data.logs.rows import Rows, below
+from offpath_bench.data.logs.spaces.actions import FoundActions
 from offpath_bench.support.errors import UserError
 
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from offpath_bench.data.logs import signs
-from offpath_bench.data.logs.lengths import NEXT
+from offpath_bench.data.logs.columns.lengths import NEXT
+from offpath_bench.data.logs.columns.roles import FLAGS
+from offpath_bench.data.logs.episodes import signs
 from offpath_bench.data.logs.reading import OVERRULED, Reading
-from offpath_bench.data.logs.roles import FLAGS
 from offpath_bench.data.logs.rows import BREAKS, Rows, above, below, stretches
 from offpath_bench.support.errors import UserError
 

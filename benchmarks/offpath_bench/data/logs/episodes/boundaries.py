@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from offpath_bench.data.logs.breaks import announce, leads_on
+from offpath_bench.data.logs.columns.roles import FLAGS
 from offpath_bench.data.logs.dataset import step_numbers
+from offpath_bench.data.logs.episodes.breaks import announce, leads_on
 from offpath_bench.data.logs.reading import Reading
-from offpath_bench.data.logs.roles import FLAGS
 from offpath_bench.data.logs.rows import Rows, changes
 
 # Of the flagged episodes, this share at the longest length suggests a time limit.

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from offpath_bench.data.logs.roles import FLAGS
+from offpath_bench.data.logs.columns.roles import FLAGS
 from offpath_bench.data.logs.rows import above, changes, stretches
 from offpath_bench.support.errors import UserError
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from offpath_bench.data.logs.columns.roles import FLAGS
 from offpath_bench.data.logs.dataset import step_numbers
 from offpath_bench.data.logs.reading import OVERRULED
-from offpath_bench.data.logs.roles import FLAGS
 from offpath_bench.data.logs.rows import BREAKS, Rows, above, below
 
 # A pattern that chance would give less often than this is no accident.

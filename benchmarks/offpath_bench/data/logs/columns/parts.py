@@ -8,11 +8,11 @@ from contextlib import suppress
 
 import numpy as np
 
-from offpath_bench.data.logs.cells import column_names, read_cells
-from offpath_bench.data.logs.lengths import Columns, even_out
-from offpath_bench.data.logs.roles import ignored, listed
-from offpath_bench.data.logs.selection import Chosen, Selection
-from offpath_bench.data.logs.stacks import unstacked
+from offpath_bench.data.logs.columns.cells import column_names, read_cells
+from offpath_bench.data.logs.columns.lengths import Columns, even_out
+from offpath_bench.data.logs.columns.roles import ignored, listed
+from offpath_bench.data.logs.columns.selection import Chosen, Selection
+from offpath_bench.data.logs.columns.stacks import unstacked
 from offpath_bench.data.tables.notation import Notation
 from offpath_bench.data.tables.table import Place, Table
 from offpath_bench.support.errors import UserError

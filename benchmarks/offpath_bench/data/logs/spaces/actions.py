@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from offpath_bench.data.logs.choices import Choices, are_whole, described, find_choices, is_one_hot
+from offpath_bench.data.logs.columns.selection import Facts
 from offpath_bench.data.logs.reading import MAX_CHOICES, Reading
 from offpath_bench.data.logs.rows import Rows
-from offpath_bench.data.logs.selection import Facts
+from offpath_bench.data.logs.spaces.choices import Choices, are_whole, described, find_choices, is_one_hot
 from offpath_bench.support.errors import UserError
 from offpath_bench.tasks.catalog import Task
 from offpath_bench.tasks.spaces import Actions

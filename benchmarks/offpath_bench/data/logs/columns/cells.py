@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from offpath_bench.data.logs.roles import FLAGS, IDS, MASKS, VECTORS
+from offpath_bench.data.logs.columns.roles import FLAGS, IDS, MASKS, VECTORS
 from offpath_bench.data.tables.labels import holds_words
 from offpath_bench.data.tables.notation import is_number
 from offpath_bench.data.tables.table import Place, Table, is_ragged

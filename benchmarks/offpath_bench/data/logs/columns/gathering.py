@@ -5,12 +5,12 @@ import re
 import numpy as np
 import pandas as pd
 
-from offpath_bench.data.logs.cells import read_times
+from offpath_bench.data.logs.columns.cells import read_times
+from offpath_bench.data.logs.columns.parts import Parts, flat_names
+from offpath_bench.data.logs.columns.roles import FLAGS, IDS, MASKS, VECTORS, like
 from offpath_bench.data.logs.encoding import Label
 from offpath_bench.data.logs.ledger import Ledger, Tally
-from offpath_bench.data.logs.parts import Parts, flat_names
 from offpath_bench.data.logs.reading import MAX_MAGNITUDE
-from offpath_bench.data.logs.roles import FLAGS, IDS, MASKS, VECTORS, like
 from offpath_bench.data.logs.rows import Rows, combined_ids
 from offpath_bench.data.tables.labels import factorized, lookalikes
 from offpath_bench.data.tables.table import is_ragged

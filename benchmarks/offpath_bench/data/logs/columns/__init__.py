@@ -1,0 +1,1 @@
+"""From a source's tables to its rows: which column has which role, and one checked array for each."""

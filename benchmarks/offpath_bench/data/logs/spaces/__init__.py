@@ -1,0 +1,1 @@
+"""What a policy takes and gives: encoded observations, actions and masks."""
