@@ -29,9 +29,7 @@ def _fill():
     masks = {f"can_{each}": (action == each) | (generator.random(40) < 0.5) for each in sorted(set(action))}
     pd.DataFrame(columns | masks).to_csv("log.csv", index=False)
     offpath(f"data import log.csv {FLAGS} --ends terminal --out imported-v0")
-    offpath(
-        "train imported-v0 --algorithm discrete_bcq --updates 4 --option hidden=[8] --out trained --device cpu"
-    )
+    offpath("train imported-v0 --algorithm discrete_bcq --updates 4 --option hidden=[8] --out trained")
     offpath("export trained --out policy.onnx")
     load_run("trained").predict(pd.read_csv("log.csv")).to_csv("answers.csv", index=False)
 

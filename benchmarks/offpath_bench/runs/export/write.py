@@ -76,6 +76,9 @@ def export_policy(folder: RunFolder, policy: nn.Module, path: Path) -> dict[str,
             )
             assert onnx is not None
             name_checks(onnx)
+            for node in onnx.model.graph.all_nodes():
+                # Stack traces, which would pass this machine's paths on with the file.
+                node.metadata_props.clear()
             onnx.model.metadata_props[METADATA_NAME] = json.dumps(metadata)
             onnx.save(scratch, external_data=False)
         else:
