@@ -6,7 +6,15 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, Field, ValidationError, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 from pydantic_core import ErrorDetails
 
 from offpath_bench.algorithms.ddpg.spec import DDPGOptions
@@ -53,17 +61,23 @@ def _usable_task(name: str) -> str:
 
 
 def _beside_the_matrix(source: str, info: ValidationInfo) -> str:
-    """Anything else is left as it is, since it may be a Minari id."""
+    """A file, a folder or a pattern. Anything else is left as it is, since it may be a Minari id."""
     beside = Path(info.context or "", source)
-    return str(beside) if beside.exists() else source
+    is_pattern = set(source) & set("*?[") and not Path(source).expanduser().exists() and source[0] != "~"
+    return str(beside) if beside.exists() or is_pattern else source
 
 
+def _one_or_more(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+Source = Annotated[str, Field(min_length=1), AfterValidator(_beside_the_matrix)]
 Axis = Annotated[list[T], Field(min_length=1, max_length=1000), AfterValidator(_distinct)]
 Seeds = Axis[Annotated[int, Field(ge=0, lt=2**63)]]
 
 
 class Data(Reading):
-    source: Annotated[str, Field(min_length=1), AfterValidator(_beside_the_matrix)]
+    source: Annotated[list[Source], Field(min_length=1), BeforeValidator(_one_or_more)]
 
 
 class Grid(Settings):

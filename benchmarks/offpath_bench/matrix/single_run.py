@@ -39,7 +39,7 @@ def plan_single(
         "algorithms": [algorithm],
         "tasks": [task],
         "updates": updates,
-        "data": {"source": source[0]},
+        "data": {"source": source},
         "fqe": {"updates": 0},
         "options": {algorithm: chosen.logs_preset(updates) | options},
     }

@@ -27,6 +27,11 @@ def caveats(results: Results) -> list[str]:
             notes.append(
                 f"{matrix} came without its plan.csv, so runs that never started are not counted as missing."
             )
+    if replaced := results.superseded().sum():
+        notes.append(
+            f"{replaced:,} run(s) have settings or data that their matrix has since replaced. "
+            "They are kept in runs.csv, and left out of the comparisons and figures."
+        )
     copies = results.scored.groupby("dataset")["data_sha256"].nunique()
     notes += [
         f"The runs on {dataset} used {count} copies of it that differ, as when unlike processors make it."

@@ -98,11 +98,13 @@ def _check_discrete(guard: Guard, key: NestedKey, action: Tensor, spec: TensorSp
     while specs[-1].ndim > (0 if type(spec) is Categorical else 1):
         specs.append(specs[-1][0])
     layouts, event = [choice_layout(each) for each in specs], action.shape[batch_dims:]
-    readings = [
-        *((layout, batch_dims) for layout in layouts if event == layout.shape),
-        *((layout, batch_dims) for layout in reversed(layouts) if event in layout.stored_shapes()),
-        *((layouts[-1], dims) for dims in range(action.ndim + 1) if action.shape[dims:] == layouts[-1].shape),
+    exact = [(layout, batch_dims) for layout in layouts if event == layout.shape]
+    coded = [(layout, batch_dims) for layout in reversed(layouts) if event in layout.stored_shapes()]
+    deeper = [
+        (layouts[-1], dims) for dims in range(action.ndim + 1) if action.shape[dims:] == layouts[-1].shape
     ]
+    # Without a batch size, as many indices as there are choices are no one-hot row.
+    readings = exact + (coded + deeper if batch_dims else deeper + coded)
     if not readings:
         raise _misfit(key, action, spec)
     guard.choices(key, action, *readings[0])

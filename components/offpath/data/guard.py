@@ -72,6 +72,8 @@ class Guard:
         if action.clamp(low, high).equal(action):
             return
         slack = BOUND_TOLERANCE * (high - low).nan_to_num(posinf=1.0)
+        if action.is_floating_point():
+            slack = slack + torch.finfo(action.dtype).eps * action.abs().nan_to_num(0, 0, 0).to(slack.dtype)
         inside = (action >= low - slack) & (action <= high + slack)
         spec = f"the action spec runs from {low.tolist()} to {high.tolist()}"
         # Bounds with batch dimensions are too many to list.
@@ -91,7 +93,12 @@ class Guard:
             for code in flat.split(sizes, -1):
                 ones, zeros = ((code - each).abs() <= ONE_HOT_TOLERANCE for each in (1, 0))
                 valid = (ones | zeros).all(-1) & (ones.sum(-1) == 1)
-                self.refuse(key, code, ~valid, "a one-hot action must be a single 1 among zeros")
+                self.refuse(
+                    key,
+                    code,
+                    ~valid,
+                    "a one-hot action must be a single 1 among zeros; see loss_mask_key for padding",
+                )
         # The usual case is settled in two operations.
         elif flat.is_floating_point() or not flat.clamp(0, min(sizes) - 1).equal(flat):
             valid = (flat >= 0) & (flat < torch.tensor(sizes, device=flat.device)) & (flat == flat.long())

@@ -129,7 +129,11 @@ class BatchConstrainedEstimator(Estimator):
                 real_rows_guard(tensordict).flags(tensordict, ends)
             discount = self.gamma
             if tensordict.get(keys.steps_to_next_obs, None) is not None:
-                discount = discount ** per_step(tensordict, keys.steps_to_next_obs)
+                steps = per_step(tensordict, keys.steps_to_next_obs)
+                if can_read_back(steps):
+                    reason = "a number of steps is at least 0"
+                    real_rows_guard(tensordict).refuse(keys.steps_to_next_obs, steps, steps < 0, reason)
+                discount = discount**steps
             future = torch.where(terminated, 0, discount * candidate_value(next_value, self.min_q_weight))
             return (column(tensordict, under_next(keys.reward)).to(future.dtype) + future).unsqueeze(-1)
 

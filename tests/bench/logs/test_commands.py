@@ -171,6 +171,15 @@ def test_a_matrix_on_logs_ranks_real_returns_and_never_estimates(tmp_path, witho
         command(f"evaluate {folder} --updates 1")
 
 
+@pytest.mark.parametrize("source", ['"parts/*.csv"', '["parts/a.csv", "parts/b.csv"]'])
+def test_a_matrixs_files_lie_beside_it_and_not_in_the_working_folder(tmp_path, source):
+    for path in ("study/parts/a.csv", "study/parts/b.csv", "parts/other.csv"):
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        aim_log(path)
+    (tmp_path / "study/own.toml").write_text("seeds = [0]" + GRID.replace('"aim.csv"', source))
+    assert len(plan_runs(load_matrix("study/own.toml"))[0].cell.dataset.read().rewards) == 1000
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

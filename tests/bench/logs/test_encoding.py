@@ -8,7 +8,9 @@ from offpath import PCLLoss
 from offpath_bench import load_logs, load_run
 from offpath_bench.data.logs.formats.minari_writer import write_minari
 from offpath_bench.data.logs.reading import Reading
+from offpath_bench.data.logs.recipe import LogsRecipe
 from offpath_bench.data.logs.sources import read_logs
+from offpath_bench.data.logs.spaces.requests import read_request
 from offpath_bench.support.errors import UserError
 from tests.bench.logs.samples import read, table, transitions, warned
 
@@ -175,6 +177,17 @@ def test_the_masks_names_say_which_choice_each_stands_for(actions, masks, choice
 def test_codes_that_one_column_tells_apart_stay_apart():
     logs = read(table().assign(obs_0=["250", "250.0", "250.00", "none", "7"] * 2), categorical="obs_0")
     assert logs.encoding.inputs[0].categories == (7, 250, "250.0", "250.00", "none")
+
+
+def test_labels_that_pandas_changes_on_reading_are_found_or_warned_of(tmp_path):
+    table().assign(obs_0=["007", "12"] * 5, obs_1=["NA", "icu", None, "icu", "NA"] * 2).to_csv(
+        path := tmp_path / "log.csv"
+    )
+    reading = Reading(categorical="obs_0", missing="indicate")
+    logs = read_logs(path, reading)
+    with pytest.warns(UserWarning, match=r"'obs_1'.*keep_default_na=False"):
+        request = read_request(pd.read_csv(path), LogsRecipe.of(logs, path, reading, "none"))
+    assert request["observation"][:, :2].tolist() == logs.steps.observations[:, :2].tolist()
 
 
 def test_a_next_mask_that_the_log_lacks_is_warned_of():

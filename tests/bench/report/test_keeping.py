@@ -2,12 +2,16 @@
 
 import io
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
+from offpath_bench.matrix.results.merge import merge
+from offpath_bench.report.coverage import caveats
+from offpath_bench.report.entrants import entries
 from offpath_bench.report.style import Picture
 from offpath_bench.runs.folder import RunFolder
 from offpath_bench.support import ownership
@@ -96,6 +100,33 @@ def test_an_edited_matrix_keeps_finished_runs_and_drops_failed_ones(run, tmp_pat
     assert "keep 1 earlier result" in run([BCQ]).stdout
     assert pd.read_csv(out / "leaderboard.csv")["algorithm"].tolist() == ["bcq", "bc"]
     assert pd.read_csv(out / "plan.csv")["algorithm"].tolist() == ["bcq"]
+
+
+def test_a_cell_that_an_edit_replaced_is_kept_but_not_compared(run, tmp_path):
+    finished(out := tmp_path / "out", grid("bc", "Pendulum-v1", "random", dataset_steps=77))
+    run([BC])
+    results = merge([out])
+    assert sorted(results.scored["final_return"]) == [1, 5]
+    assert entries(results)["final_return"].tolist() == [5]
+    assert caveats(results)[0].startswith(
+        "1 run(s) have settings or data that their matrix has since replaced"
+    )
+
+
+def test_a_new_revision_takes_the_old_ones_place_in_the_leaderboard(run, tmp_path):
+    (old,) = planned(BC)
+    record(old := replace(old, cell=replace(old.cell, revision=0)), tmp_path / "out", final_return=1.0)
+    published([old], tmp_path / "out")
+    run([BC])
+    assert sorted(returns(tmp_path / "out")) == [["bc", 1], ["bc", 5]]
+    assert pd.read_csv(tmp_path / "out" / "leaderboard.csv")["return_mean"].tolist() == [5]
+
+
+def test_a_leaderboard_alone_is_set_aside(run, tmp_path):
+    (out := tmp_path / "out").mkdir()
+    shutil.copy(finished(tmp_path / "first", BC) / "leaderboard.csv", out)
+    run([BCQ])
+    assert pd.read_csv(next(out.glob("replaced/*/leaderboard.csv")))["algorithm"].tolist() == ["bc"]
 
 
 def test_a_run_whose_row_and_folder_were_deleted_is_gone_without_a_warning(run, tmp_path):

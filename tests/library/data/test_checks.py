@@ -100,3 +100,14 @@ def test_padding_may_hold_actions_that_real_rows_may_not():
 def test_a_non_finite_term_is_named():
     with pytest.raises(FloatingPointError, match=r"not finite: loss_qvalue$"):
         check_losses(TensorDict(loss_vae=1.0, loss_qvalue=torch.inf, kl=torch.nan))
+
+
+def test_as_many_indices_as_choices_are_no_one_hot_row():
+    with pytest.raises(ValueError, match=r"at \[3\] is 4"):
+        check_dataset(TensorDict(action=torch.tensor([0, 1, 2, 4])), Categorical(4))
+
+
+def test_a_bound_may_be_passed_by_the_rounding_of_the_actions_dtype():
+    actions = torch.tensor([[0.4], [0.41]], dtype=torch.bfloat16)
+    with pytest.raises(ValueError, match=r"at \[1, 0\]"):
+        check_dataset(TensorDict(action=actions, batch_size=2), Bounded(-0.4, 0.4, (1,)))

@@ -78,7 +78,8 @@ class LogsRecipe:
 
     @property
     def name(self) -> str:
-        return f"{slug(Path(listed_paths(self.source)[0]).stem)}-{digest(self.identity)[:8]}"
+        path = Path(listed_paths(self.source)[0])
+        return f"{slug(path.parent.name if '*' in path.stem else path.stem)}-{digest(self.identity)[:8]}"
 
     def read(self) -> Steps:
         if self.copy:

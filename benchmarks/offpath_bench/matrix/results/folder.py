@@ -12,6 +12,7 @@ from offpath_bench.matrix.results.csv_files import addition, is_table, write_csv
 from offpath_bench.matrix.results.leaderboard import LEADERBOARD_COLUMNS, leaderboard
 from offpath_bench.matrix.results.merge import results_in, stored_tables
 from offpath_bench.matrix.results.tables import (
+    CELL,
     CURVE_COLUMNS,
     PLAN_COLUMNS,
     RUN_COLUMNS,
@@ -40,7 +41,8 @@ def write_plan(plan: pd.DataFrame, out: Path) -> None:
 
 def write_results(results: Results, out: Path, **further: pd.DataFrame) -> pd.DataFrame:
     """Returns the leaderboard. The `further` tables are written with the rest, or none is."""
-    board = leaderboard(results.runs)
+    # Nothing but its id would tell such a row from its successor's.
+    board = leaderboard(results.runs[~results.superseded([name for name in CELL if name != "cell_id"])])
     tables = {"plan": results.plan, "curves": results.curves, "runs": results.runs, "leaderboard": board}
     _write(tables | further, out, results)
     return board
@@ -85,8 +87,10 @@ def _write(tables: dict[str, pd.DataFrame], out: Path, results: Results | None =
 
 
 def _lost_rows(results: Results, out: Path) -> list[str]:
+    if has_content(out / "leaderboard.csv") and not has_content(out / "runs.csv"):
+        return [f"{out / 'leaderboard.csv'} has no runs.csv beside it, so its rows are replaced"]
     earlier = stored_tables(out)
-    if rows := (~among(earlier.scored, results.scored, [*PLAN_COLUMNS, *OUTCOME])).sum():
+    if rows := (~among(earlier.scored, results.scored, [*PLAN_COLUMNS, *OUTCOME, "reason"])).sum():
         return [f"{rows:,} finished row(s) of {out / 'runs.csv'} are replaced"]
     curves = set(earlier.curves["run_id"]) - set(results.curves["run_id"])
     if has_content(out / "runs.csv"):

@@ -106,9 +106,11 @@ def _refuse_clashes(scored: pd.DataFrame) -> None:
         clash = pd.DataFrame(pair).sort_index()
         clash = clash.assign(figure=clash["final_return"].fillna(clash["fqe_estimate"]))
         results = [f"{each.figure} ({each.status}) in {each.source}" for each in clash.itertuples()]
+        advice = (
+            "`offpath report --prefer SOURCE` chooses one" if clash["source"].is_unique else "Delete one row"
+        )
         raise UserError(
-            f"run {clash['run_id'].iloc[0]} has different results: {', and '.join(results)}. "
-            "`offpath report --prefer SOURCE` chooses one"
+            f"run {clash['run_id'].iloc[0]} has different results: {', and '.join(results)}. {advice}"
         )
 
 

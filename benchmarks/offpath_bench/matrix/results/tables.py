@@ -104,8 +104,12 @@ class Results:
     def scored(self) -> pd.DataFrame:
         return self.runs[self.runs["status"].isin(SCORED)]
 
+    def superseded(self, alike: Sequence[str] = ("matrix", "task", "regime", "algorithm")) -> pd.Series:
+        """The runs of cells that the plan has given up for others which are `alike`."""
+        return among(self.runs, self.plan, alike) & ~among(self.runs, self.plan, ["matrix", "cell_id"])
+
     @cached_property
     def wanted(self) -> pd.DataFrame:
-        """The runs that were planned or tried."""
-        tried = self.runs.loc[self.runs["status"] != "skipped", list(PLAN_COLUMNS)]
+        """The runs that were planned or tried, but for those that an edit of the matrix has replaced."""
+        tried = self.runs.loc[(self.runs["status"] != "skipped") & ~self.superseded(), list(PLAN_COLUMNS)]
         return in_order(pd.concat([tried, self.plan]).drop_duplicates(["matrix", "run_id"]))

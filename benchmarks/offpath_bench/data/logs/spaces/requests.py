@@ -2,6 +2,8 @@
 
 import math
 import re
+import warnings
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,6 +18,7 @@ from offpath_bench.data.logs.recipe import LogsRecipe
 from offpath_bench.data.logs.spaces.observations import encoded
 from offpath_bench.data.tables.frames import read_frame, read_mapping
 from offpath_bench.data.tables.labels import factorized
+from offpath_bench.data.tables.notation import MISSING_WORDS
 from offpath_bench.data.tables.table import Table
 from offpath_bench.support.errors import UserError
 
@@ -43,6 +46,7 @@ def read_request(source: pd.DataFrame | Mapping[str, Any], logs: LogsRecipe) -> 
     for index, name in enumerate(names):
         if name in categorical:
             codes, labels[index] = factorized(columns[index], verbatim=set(inputs[index].categories))
+            labels[index] = _as_logged(name, labels[index], inputs[index].categories, -1 in codes)
             columns[index] = np.where(codes < 0, np.nan, codes)
         elif (bad := np.abs(columns[index]) > np.float64(MAX_MAGNITUDE)).any():
             raise UserError(f"{table.where(name)(int(bad.argmax()))} is not within ±{MAX_MAGNITUDE:g}")
@@ -58,6 +62,24 @@ def read_request(source: pd.DataFrame | Mapping[str, Any], logs: LogsRecipe) -> 
             )
         request["action_mask"] = masks == 1
     return request
+
+
+def _as_logged(
+    name: str, found: list[Label], known: Sequence[Label | None], any_missing: bool
+) -> list[Label]:
+    """By default, pandas reads 007 as 7, and NA as missing."""
+    texts = [each for each in known if isinstance(each, str)]
+    if any_missing and (lost := [each for each in texts if each.lower() in MISSING_WORDS]):
+        warnings.warn(
+            f"{name!r} has missing values, and the log had the label {lost[0]!r}. "
+            "If pandas took one for the other, read the file with keep_default_na=False",
+            stacklevel=4,
+        )
+    spellings = defaultdict(list)
+    for each in filter(re.compile(r"-?[0-9]+(\.[0-9]*)?").fullmatch, texts):
+        spellings[float(each)].append(each)
+    padded: dict[Label, Label] = {number: own[0] for number, own in spellings.items() if len(own) == 1}
+    return [each if each in known else padded.get(each, each) for each in found]
 
 
 def _vector_name(name: str) -> str:
