@@ -259,6 +259,11 @@ def test_multi_step_data_is_discounted_by_its_steps(batch, estimator):
     assert_close(doubled, loss.make_value_estimator(estimator, gamma=0.25)(batch)["loss_qvalue"])
 
 
+def test_a_negative_number_of_steps_is_refused(batch):
+    with pytest.raises(ValueError, match=r"'steps_to_next_obs' at \[0\] is -3"):
+        make()(batch.set("steps_to_next_obs", torch.full((len(batch),), -3)))
+
+
 def test_nan_after_a_terminal_step_is_harmless(batch):
     loss = make()
     expected = total(loss(batch))
