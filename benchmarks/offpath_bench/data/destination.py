@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from offpath_bench.data.logs.locations import minari_root
+from offpath_bench.data.logs.locations import is_minari, minari_root
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.files import slug
 
@@ -49,9 +49,7 @@ def _require_outside_datasets(folder: Path) -> None:
 
 
 def _is_dataset(folder: Path) -> bool:
-    """A project of the user's may have a data/metadata.json too."""
+    """Also one whose metadata is not written yet."""
     with suppress(OSError):
-        if (folder / "data" / "main_data.hdf5").is_file():
-            return True
-        return b'"total_episodes"' in (folder / "data" / "metadata.json").read_bytes()
+        return (folder / "data" / "main_data.hdf5").is_file() or is_minari(folder)
     return False

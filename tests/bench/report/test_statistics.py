@@ -9,7 +9,6 @@ import pytest
 from scipy import stats
 
 from offpath_bench.matrix.results.statistics import (
-    interquartile_mean,
     interquartile_means,
     probability_of_improvement,
 )
@@ -22,7 +21,7 @@ def runs(**tasks):
 
 
 def iqm(**tasks):
-    return interquartile_mean(runs(**tasks), "score", "task")
+    return interquartile_means(runs(**tasks).assign(entrant="a"), "score", "task", "entrant")["a"]
 
 
 def beats(ours, theirs):

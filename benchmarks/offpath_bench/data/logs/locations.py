@@ -40,7 +40,7 @@ def locate(source: str | Path) -> Path:
     if path.is_file() and path.name not in ("main_data.hdf5", "metadata.json"):
         return path
     folders = (path, *path.parents[: 1 + path.is_file()]) if path.is_file() or path.name == "data" else [path]
-    return next(filter(_is_minari, folders), path)
+    return next(filter(is_minari, folders), path)
 
 
 def listed_paths(source: Paths) -> list[str | Path]:
@@ -59,7 +59,7 @@ def files_of(source: Paths) -> tuple[list[Path], list[Path]]:
     for each in listed_paths(source):
         path = locate(each)
         for found in [path] if path.exists() else _matching(path):
-            own, others = _in_folder(found) if found.is_dir() and not _is_minari(found) else ([found], [])
+            own, others = _in_folder(found) if found.is_dir() and not is_minari(found) else ([found], [])
             files += own
             passed_over += others
     if not files:
@@ -80,9 +80,10 @@ def kind_of(path: Path) -> str | None:
     return kind if kind in ("CSV", "JSON") else None
 
 
-def _is_minari(folder: Path) -> bool:
+def is_minari(folder: Path) -> bool:
+    """A project of the user's may have a data/metadata.json too."""
     metadata = folder / "data" / "metadata.json"
-    return metadata.is_file() and b"total_episodes" in metadata.read_bytes()
+    return metadata.is_file() and b'"total_episodes"' in metadata.read_bytes()
 
 
 def _matching(pattern: Path) -> list[Path]:
@@ -97,7 +98,7 @@ def _in_folder(folder: Path) -> tuple[list[Path], list[Path]]:
         if path.is_file() and not any(part[0] in "._" for part in path.relative_to(folder).parts)
     ]
     if datasets := [
-        path.parents[1] for path in inside if path.name == "metadata.json" and _is_minari(path.parents[1])
+        path.parents[1] for path in inside if path.name == "metadata.json" and is_minari(path.parents[1])
     ]:
         raise UserError(f"{folder} holds Minari datasets; give one of them, such as {datasets[0]}")
     readable = [path for path in inside if kind_of(path)]

@@ -48,6 +48,11 @@ class Rows:
         return self.marked(*FLAGS)
 
     @property
+    def ending(self) -> np.ndarray:
+        """The rows that a flag or a break makes their episode's last."""
+        return self.marked(*BREAKS, *FLAGS)
+
+    @property
     def has_ids(self) -> bool:
         return "episode" in self.names
 
@@ -90,8 +95,8 @@ def below(marks: np.ndarray, first: bool = False) -> np.ndarray:
     return np.append(first, marks[:-1])
 
 
-def above(marks: np.ndarray, last: bool = False) -> np.ndarray:
-    return np.append(marks[1:], last)
+def above(marks: np.ndarray) -> np.ndarray:
+    return np.append(marks[1:], False)
 
 
 def changes(ids: np.ndarray) -> np.ndarray:

@@ -26,7 +26,7 @@ from offpath_bench.data.logs.locations import KINDS, Paths, files_of, kind_of, s
 from offpath_bench.data.logs.reading import Reading
 from offpath_bench.data.tables.arrow import read_parquet
 from offpath_bench.data.tables.csv_files import read_csv
-from offpath_bench.data.tables.frames import read_frame, read_mapping
+from offpath_bench.data.tables.frames import read_in_memory
 from offpath_bench.data.tables.json_files import read_json
 from offpath_bench.data.tables.table import NoRows, Table
 from offpath_bench.support.errors import UserError
@@ -65,12 +65,7 @@ def read_logs(
     selection = Selection(reading, needs_reward=not clones)
     parts = Parts(selection)
     if isinstance(source, pd.DataFrame | Mapping):
-        table = (
-            read_frame(source, selection)
-            if isinstance(source, pd.DataFrame)
-            else read_mapping(source, selection)
-        )
-        parts.add([table])
+        parts.add([read_in_memory(source, selection)])
         return assemble(parts, False, task, discrete)
     if not all(
         isinstance(each, str | Path) for each in (source if isinstance(source, list | tuple) else [source])

@@ -10,6 +10,10 @@ import pandas as pd
 from offpath_bench.data.tables.table import Choose, Table
 
 
+def read_in_memory(source: pd.DataFrame | Mapping[Any, Any], choose: Choose) -> Table:
+    return read_frame(source, choose) if isinstance(source, pd.DataFrame) else read_mapping(source, choose)
+
+
 def read_frame(frame: pd.DataFrame, choose: Choose) -> Table:
     if isinstance(frame.columns, pd.MultiIndex):
         frame = frame.set_axis(

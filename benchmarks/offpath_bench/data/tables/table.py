@@ -33,6 +33,10 @@ def from_zero(row: int) -> str:
     return f"row {row} (counted from 0)"
 
 
+def steps_of(episode: str) -> Place:
+    return lambda row: f"{episode}, step {row}"
+
+
 @dataclass
 class Table:
     # Of every column, loaded or not.

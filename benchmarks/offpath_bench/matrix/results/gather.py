@@ -9,7 +9,7 @@ import pandas as pd
 
 from offpath_bench.matrix.results.collect import Row, collect_runs, labels, plan_table
 from offpath_bench.matrix.results.merge import combine, overruled, stored_tables
-from offpath_bench.matrix.results.tables import PLAN_COLUMNS, SCORED, Results, among
+from offpath_bench.matrix.results.tables import SCORED, Results, among
 from offpath_bench.runs.folder import RunFolder
 from offpath_bench.runs.run import Run
 from offpath_bench.support.errors import UserError
@@ -26,8 +26,7 @@ def gather(planned: list[Run], shard: list[Run], out: Path) -> Results:
     is_current = ~rows["matrix"].isin(matrices) | rows["run_id"].isin([run.id for run in planned])
     rows = rows[rows["status"].isin(SCORED) | (is_current & ~among(rows, fresh.runs))]
     # As a run's folder serves every matrix that has the run, so does its row.
-    figures = earlier.scored.drop_duplicates("run_id").drop(columns=list(PLAN_COLUMNS)[1:])
-    shared = plan[~among(plan, earlier.scored)].merge(figures)
+    shared = plan[~among(plan, earlier.scored)].merge(earlier.figures)
     kept = replace(earlier, runs=pd.concat([rows, shared], ignore_index=True), plan=other_plans)
     return combine([(out / "runs", fresh), (out / "runs.csv", overruled(kept, fresh))])
 

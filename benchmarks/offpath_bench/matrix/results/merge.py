@@ -67,7 +67,7 @@ def overruled(results: Results, winner: Results) -> Results:
     """With the winner's figures for the runs that it has a result of, in whichever matrix they are here."""
     if results.runs.empty or winner.scored.empty:
         return results
-    figures = winner.scored.drop_duplicates("run_id").drop(columns=list(PLAN_COLUMNS)[1:])
+    figures = winner.figures
     is_settled = results.runs["run_id"].isin(figures["run_id"])
     settled = results.runs[is_settled]
     # A curve stays if it is that of the winning result, which came without one.

@@ -32,13 +32,8 @@ def mean_interval(mean: pd.Series, deviation: pd.Series, count: pd.Series) -> tu
     return mean - half, mean + half
 
 
-def interquartile_mean(runs: pd.DataFrame, value: str, stratum: str) -> Interval:
-    """The mean of the middle half of all the runs, each stratum having the same weight."""
-    return interquartile_means(runs.assign(_all=0), value, stratum, "_all")[0]
-
-
 def interquartile_means(runs: pd.DataFrame, value: str, stratum: str, by: str) -> dict[Any, Interval]:
-    """One for each value of `by`. A sweep has too many to give each a table of its own."""
+    """For each value of `by`, the mean of the middle half of its runs, with the strata weighted alike."""
     values, samples = runs[value].to_numpy(float), defaultdict(list)
     for (name, _), rows in sorted(cast(dict[Any, Any], runs.groupby([by, stratum]).indices).items()):
         samples[name].append(np.sort(values[rows]))

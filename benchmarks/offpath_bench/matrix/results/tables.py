@@ -104,6 +104,11 @@ class Results:
     def scored(self) -> pd.DataFrame:
         return self.runs[self.runs["status"].isin(SCORED)]
 
+    @cached_property
+    def figures(self) -> pd.DataFrame:
+        """Each finished run's, by its id alone and without a matrix's labels."""
+        return self.scored.drop_duplicates("run_id").drop(columns=list(PLAN_COLUMNS)[1:])
+
     def superseded(self, alike: Sequence[str] = ("matrix", "task", "regime", "algorithm")) -> pd.Series:
         """The runs of cells that the plan has given up for others which are `alike`."""
         return among(self.runs, self.plan, alike) & ~among(self.runs, self.plan, ["matrix", "cell_id"])

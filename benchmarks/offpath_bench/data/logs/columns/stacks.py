@@ -9,7 +9,7 @@ import numpy as np
 from offpath_bench.data.logs.columns.lengths import LENGTHS
 from offpath_bench.data.logs.columns.roles import FLAGS, Roles
 from offpath_bench.data.tables.frames import as_cells
-from offpath_bench.data.tables.table import Table, is_ragged
+from offpath_bench.data.tables.table import Table, is_ragged, steps_of
 from offpath_bench.support.errors import UserError
 
 # Observations change this many times less along time than across envs, or the axes cannot be told apart.
@@ -40,9 +40,7 @@ def unstacked(table: Table, roles: Roles, time_axis: int | None) -> Iterator[Tab
     for index in range(count):
         columns = {name: _slice(cells, index, axis, count) for name, cells in table.columns.items()}
         label = table.place(index) if table.of_records and axis else f"{('env', 'episode')[axis]} {index}"
-        yield replace(
-            table, columns=columns, place=(label.replace("{", "{{").replace("}", "}}") + ", step {}").format
-        )
+        yield replace(table, columns=columns, place=steps_of(label))
 
 
 def _is_stacked(probe: np.ndarray, *others: np.ndarray) -> bool:

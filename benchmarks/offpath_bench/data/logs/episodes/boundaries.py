@@ -58,10 +58,10 @@ def find_ends(rows: Rows, reading: Reading, task_limit: int | None) -> tuple[np.
 
 def _breaks_in_observations(rows: Rows) -> np.ndarray:
     """Ends that only the stored next observations show."""
-    values, inside = rows.values, ~rows.marked("last", "gap", *FLAGS)
+    values, inside = rows.values, ~rows.ending
     if "next_observation" not in values:
         return inside & False
-    breaks = inside & ~np.append(leads_on(values["observation"], values["next_observation"]), True)
+    breaks = inside & ~leads_on(values["observation"], values["next_observation"])
     breaks &= ~rows.lacks("next_observation")
     if not rows.has_ids and breaks.sum() <= inside.sum() / 2:
         announce(rows, breaks, "the next observation is not the following row's observation")

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from offpath_bench.data.logs.columns.roles import FLAGS
 from offpath_bench.data.logs.episodes.ordering import runs_backwards
 from offpath_bench.data.logs.reading import Reading
 from offpath_bench.data.logs.rows import Rows, above, below, changes, stretches
@@ -35,14 +34,14 @@ def mark_breaks(rows: Rows, parts_are_files: bool, reading: Reading) -> None:
 
 
 def leads_on(observations: np.ndarray, following: np.ndarray) -> np.ndarray:
-    """For each row but the last, whether its next observation is the observation of the row below."""
+    """For each row, whether its next observation is the observation of a row just below it."""
     size = max(BLOCK_VALUES // observations.shape[1], 1)
     first, second = following[:-1], observations[1:]
     blocks = [
         np.isclose(first[start : start + size], second[start : start + size], 1e-6, 0, equal_nan=True).all(1)
         for start in range(0, len(first) + 1, size)
     ]
-    return np.concatenate(blocks)
+    return np.concatenate([*blocks, [False]])
 
 
 def announce(rows: Rows, breaks: np.ndarray, sign: str) -> None:
@@ -54,19 +53,15 @@ def _rises(clock: np.ndarray) -> np.ndarray:
     return np.diff(clock, append=clock[-1])
 
 
-def _inside(rows: Rows) -> np.ndarray:
-    return ~rows.marked("last", "gap", *FLAGS)
-
-
 def _join_files(rows: Rows) -> None:
     """An episode runs on into the next file only where something shows that it does."""
     values = rows.values
-    between, inside = values["last"] & ~rows.flagged, _inside(rows)
+    between, inside = values["last"] & ~rows.flagged, ~rows.ending
     between &= changes(values["part"]) & ~changes(values.get("group", np.zeros(len(rows))))
     if (clock := values.get("step", values.get("time"))) is not None and inside.any():
         joined = between & np.isclose(_rises(clock), np.median(_rises(clock)[inside]), 0.25, 0)
     elif "next_observation" in values:
-        joined = between & np.append(leads_on(values["observation"], values["next_observation"]), False)
+        joined = between & leads_on(values["observation"], values["next_observation"])
     else:
         joined = between if "episode_start" in values else between & False
     values["last"] &= ~joined
@@ -94,7 +89,7 @@ def _doubt_starts(rows: Rows) -> None:
 
 
 def _break_at_steps(rows: Rows) -> None:
-    values, inside, rises = rows.values, _inside(rows), _rises(rows.values["step"])
+    values, inside, rises = rows.values, ~rows.ending, _rises(rows.values["step"])
     if inside.any():
         if "next_observation" not in values:
             _refuse_repeats(rows, inside, rises, "step number")
@@ -106,7 +101,7 @@ def _break_at_steps(rows: Rows) -> None:
 
 
 def _break_at_times(rows: Rows, max_gap: float | None) -> None:
-    values, inside, rises = rows.values, _inside(rows), _rises(rows.values["time"])
+    values, inside, rises = rows.values, ~rows.ending, _rises(rows.values["time"])
     if "step" not in values and (ties := inside & (rises == 0)).any():
         if not rows.has_ids and "next_observation" not in values:
             _refuse_repeats(rows, inside, rises, "time")
@@ -141,7 +136,7 @@ def _refuse_repeats(rows: Rows, inside: np.ndarray, rises: np.ndarray, what: str
 
 
 def _point_out_clock(rows: Rows, name: str, times: np.ndarray) -> None:
-    inside, rises = _inside(rows), _rises(times)
+    inside, rises = ~rows.ending, _rises(times)
     advice = f"If it is the time of the step, give --column time={name}"
     if (falls := inside & (rises < 0)).any():
         where = "throughout" if runs_backwards(stretches(~inside), times) else f"after {rows.first(falls)}"

@@ -66,7 +66,7 @@ def _leave_out_incomplete(rows: Rows, allowed: bool) -> None:
             np.isnan(rows.values[role]), role, "fill it in, or give --missing indicate to leave out such rows"
         )
     incomplete = np.isnan(rows.values["action"]).any(1) | rows.lacks("reward")
-    _keep_final_observations(rows, incomplete & ~below(rows.marked(*BREAKS, *FLAGS), True))
+    _keep_final_observations(rows, incomplete & ~below(rows.ending, True))
     rows.values["gap"] |= incomplete
     rows.leave_out(incomplete, "that lack an action or a reward", "If an empty reward means 0, fill it in")
 

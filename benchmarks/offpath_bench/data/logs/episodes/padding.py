@@ -31,10 +31,9 @@ def _zeros(rows: Rows, idle: np.ndarray, ends: np.ndarray, of: str) -> np.ndarra
     # With one more observation than steps, the first row of the padding has the final one.
     blank = empty | (blank & measured & ("next_observation" in rows.values))
     runs = _Runs(rows, blank, ends)
-    longest_inside = runs.lengths[runs.marked & ~runs.trailing].max(initial=0)
-    unusual = runs.lengths > (2 * longest_inside + 5 if longest_inside else 1)
+    unusual = runs.lengths > (2 * runs.longest_inside + 5 if runs.longest_inside else 1)
     # After a flag, nothing more of the same episode can follow.
-    past_the_end = runs.after_flag & (of == "episode" or not (longest_inside or rows.has_ids))
+    past_the_end = runs.after_flag & (of == "episode" or not (runs.longest_inside or rows.has_ids))
     never_set = rows.lacks("observation")[runs.ends]
     return runs.rows(past_the_end | (unusual & (measured or of == "part")) | never_set)
 
@@ -47,8 +46,7 @@ def _repeats(rows: Rows, idle: np.ndarray, ends: np.ndarray) -> np.ndarray:
         repeated[index] = (rows.values[role][index] == rows.values[role][index + 1]).all(1)
     runs = _Runs(rows, repeated, ends)
     tails = runs.marked & runs.trailing & runs.after_flag
-    longest_inside = runs.lengths[runs.marked & ~runs.trailing].max(initial=0)
-    return runs.rows(tails & (runs.lengths[tails].max(initial=0) > longest_inside + 2))
+    return runs.rows(tails & (runs.lengths[tails].max(initial=0) > runs.longest_inside + 2))
 
 
 class _Runs:
@@ -58,6 +56,7 @@ class _Runs:
         self.ends = ends | changes(marks)
         self.lengths = np.diff(np.flatnonzero(self.ends), prepend=-1)
         self.marked, self.trailing = marks[self.ends], ends[self.ends]
+        self.longest_inside = self.lengths[self.marked & ~self.trailing].max(initial=0)
         self.after_flag = below(rows.flagged & ~ends)[below(self.ends, True)]
 
     def rows(self, chosen: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ import numpy as np
 from offpath_bench.data.logs.columns.roles import FLAGS
 from offpath_bench.data.logs.dataset import step_numbers
 from offpath_bench.data.logs.reading import OVERRULED
-from offpath_bench.data.logs.rows import BREAKS, Rows, above, below
+from offpath_bench.data.logs.rows import Rows, above, below
 
 # A pattern that chance would give less often than this is no accident.
 CHANCE = 1e-4
@@ -56,7 +56,7 @@ def reset_rows(rows: Rows, forced: bool) -> np.ndarray:
 
 
 def point_out_layouts(rows: Rows) -> None:
-    ends = rows.marked(*BREAKS, *FLAGS)
+    ends = rows.ending
     if "next_observation" not in rows.values:
         _point_out_placeholders(rows, ends)
     _point_out_held_flags(rows, ends)
@@ -122,7 +122,7 @@ class _Jumps:
         self.observations, self.following = rows.values["observation"], rows.values.get("next_observation")
         stride = len(rows) // SAMPLED_ROWS + 1
         self.scale = np.nan_to_num(self.observations[::stride]).std(0) + 1e-12
-        ends = rows.marked(*BREAKS, *FLAGS)
+        ends = rows.ending
         inside = np.flatnonzero(~ends & ~below(ends, True) & ~above(ends))[::stride]
         self.usual = float(self.apart(inside).mean()) + 1e-12 if len(inside) else np.inf
 

@@ -13,7 +13,7 @@ from offpath_bench.data.logs.columns.roles import natural
 from offpath_bench.data.logs.columns.selection import Selection
 from offpath_bench.data.logs.formats import d3rlpy_files
 from offpath_bench.data.tables.frames import as_cells
-from offpath_bench.data.tables.table import Place, Table, from_zero, require_memory
+from offpath_bench.data.tables.table import Place, Table, from_zero, require_memory, steps_of
 from offpath_bench.support.errors import UserError
 
 
@@ -62,7 +62,7 @@ def read_hdf5(path: Path, selection: Selection) -> Iterator[Table]:
             )
         )
         for group, names in groups.items():
-            yield _table(file, group, names, selection, _within(group) if group else from_zero)
+            yield _table(file, group, names, selection, steps_of(group.rstrip("/")) if group else from_zero)
 
 
 def _episode_groups(names: list[str], selection: Selection) -> dict[str, list[str]]:
@@ -86,10 +86,6 @@ def _episode_groups(names: list[str], selection: Selection) -> dict[str, list[st
                     )
             return found
     return {}
-
-
-def _within(group: str) -> Place:
-    return lambda row: f"{group.rstrip('/')}, step {row}"
 
 
 def _table(file: h5py.File, group: str, names: list[str], selection: Selection, place: Place) -> Table:

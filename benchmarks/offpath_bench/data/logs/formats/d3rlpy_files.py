@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 
 from offpath_bench.data.logs.columns.selection import Selection
-from offpath_bench.data.tables.table import Table, require_memory
+from offpath_bench.data.tables.table import Table, require_memory, steps_of
 from offpath_bench.support.errors import UserError
 
 
@@ -52,7 +52,7 @@ def read_second(file: h5py.File, selection: Selection) -> Iterator[Table]:
             "done": np.array(True),
             "episode": np.array(number),
         }
-        yield Table(list(columns), columns, f"episode {number}, step {{}}".format)
+        yield Table(list(columns), columns, steps_of(f"episode {number}"))
 
 
 def _entry(file: h5py.File, name: str, index: Any) -> Any:

@@ -19,7 +19,7 @@ from offpath_bench.data.logs.encoding import Encoding
 from offpath_bench.data.logs.provenance import Provenance
 from offpath_bench.data.tables.arrow import read_arrow
 from offpath_bench.data.tables.frames import read_mapping
-from offpath_bench.data.tables.table import Table, require_memory
+from offpath_bench.data.tables.table import Table, require_memory, steps_of
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.files import require_format
 from offpath_bench.tasks.spaces import Actions
@@ -66,7 +66,7 @@ def read_minari(data_folder: Path, selection: Selection) -> Iterator[Table]:
         } | {name: cells for name, cells in stored.items() if name.startswith("infos.")}
         names, steps = list(columns), steps + length
         chosen = selection(names, ())
-        yield Table(names, {name: columns[name] for name in chosen}, f"episode {number}, step {{}}".format)
+        yield Table(names, {name: columns[name] for name in chosen}, steps_of(f"episode {number}"))
     if unfinished:
         selection.facts.warnings.append(f"these episodes lack their final observation: {listed(unfinished)}")
     if steps != dataset.total_steps:

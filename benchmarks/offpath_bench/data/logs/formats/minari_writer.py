@@ -27,7 +27,7 @@ def write_minari(logs: Logs, folder: Path, dataset_id: str, task: str | None) ->
     rows, ends = steps.kept()
     if steps.next_observations is not None:
         # Minari keeps one observation between two steps, so an episode must end where the two differ.
-        ends |= np.append(~leads_on(steps.observations, steps.next_observations), True)[rows]
+        ends |= ~leads_on(steps.observations, steps.next_observations)[rows]
     last_rows = rows[ends]
     bounds = np.append(0, np.flatnonzero(ends) + 1)
     optional = (steps.action_masks, steps.next_action_masks, steps.propensities, steps.groups)

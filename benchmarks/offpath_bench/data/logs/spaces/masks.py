@@ -37,7 +37,9 @@ def find_masks(
         )
     stored = values.get("next_action_mask", values.get("final_action_mask"))
     following = np.zeros_like(masks) if stored is None else stored == 1
-    from_below = ~ends & ~following.any(1) & _leads_on(rows)
+    from_below = ~ends & ~following.any(1)
+    if "next_observation" in values:
+        from_below &= leads_on(values["observation"], values["next_observation"])
     following[from_below] = masks[below(from_below)]
     unknown = ~following.any(1)
     if (guessed := unknown & bootstrapped).any():
@@ -58,10 +60,3 @@ def find_propensities(rows: Rows, actions: FoundActions) -> np.ndarray | None:
         return np.minimum(values, 1)
     rows.refuse(~(values > 0), "propensity", "a propensity is the density of the row's action, above 0")
     return values
-
-
-def _leads_on(rows: Rows) -> np.ndarray | bool:
-    values = rows.values
-    return "next_observation" not in values or np.append(
-        leads_on(values["observation"], values["next_observation"]), False
-    )

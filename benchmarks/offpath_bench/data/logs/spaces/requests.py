@@ -16,7 +16,7 @@ from offpath_bench.data.logs.encoding import Label
 from offpath_bench.data.logs.reading import MAX_MAGNITUDE
 from offpath_bench.data.logs.recipe import LogsRecipe
 from offpath_bench.data.logs.spaces.observations import encoded
-from offpath_bench.data.tables.frames import read_frame, read_mapping
+from offpath_bench.data.tables.frames import read_in_memory
 from offpath_bench.data.tables.labels import factorized
 from offpath_bench.data.tables.notation import MISSING_WORDS
 from offpath_bench.data.tables.table import Table
@@ -35,7 +35,7 @@ def read_request(source: pd.DataFrame | Mapping[str, Any], logs: LogsRecipe) -> 
 
     if not isinstance(source, pd.DataFrame | Mapping):
         raise TypeError(f"the rows are a DataFrame or a mapping of arrays, not a {type(source).__name__}")
-    table = read_frame(source, choose) if isinstance(source, pd.DataFrame) else read_mapping(source, choose)
+    table = read_in_memory(source, choose)
     if len({cells.shape[:1] for cells in table.columns.values()}) > 1 or any(
         not each.size or not each.ndim for each in table.columns.values()
     ):
