@@ -45,7 +45,8 @@ def read_minari(data_folder: Path, selection: Selection) -> Iterator[Table]:
         list(_leaves(f"{key}s", json.loads(metadata[f"{key}_space"]))) for key in ("observation", "action")
     )
     _describe(selection.facts, data_folder, metadata, dataset)
-    require_memory(dataset.total_steps * (2 * spaces.flatdim(dataset.observation_space) + len(acted)))
+    width = 2 * spaces.flatdim(dataset.observation_space) + spaces.flatdim(dataset.action_space)
+    require_memory(dataset.total_steps * width)
     infos = any(names for role, names in selection.given.items() if role in IN_INFOS)
     unfinished, steps = [], 0
     for number, stored in enumerate(_episodes(dataset, data_folder, infos)):
