@@ -12,8 +12,8 @@ LIBRARY = ROOT / "components" / "offpath"
 HARNESS = ROOT / "benchmarks" / "offpath_bench"
 # Each imports only those before it.
 LIBRARY_LAYERS = "_torchrl _settings functional data modules estimators envs tabular objectives __init__"
-HARNESS_LAYERS = """support tasks data algorithms training evaluation regimes runs matrix report speed
-__init__ cli __main__"""
+HARNESS_LAYERS = """support tasks data algorithms training evaluation regimes runs matrix report
+selection speed api __init__ cli __main__"""
 
 
 def imports(path):

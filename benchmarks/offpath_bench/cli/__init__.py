@@ -2,7 +2,7 @@
 
 import typer
 
-from offpath_bench.cli import data, matrices, policies, tools
+from offpath_bench.cli import data, judging, matrices, policies, tools
 
 
 def _group(help: str) -> typer.Typer:
@@ -21,7 +21,7 @@ for command in (
     matrices.plan,
     matrices.report,
     policies.train,
-    policies.evaluate,
+    judging.evaluate,
     policies.export,
 ):
     app.command()(command)

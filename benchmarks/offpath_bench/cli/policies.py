@@ -1,19 +1,13 @@
-"""The commands that train one policy on a source, judge it and export it."""
+"""The commands that train one policy on a source, and export it."""
 
-import json
-import sys
 import tomllib
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from offpath_bench import load_policy
-from offpath_bench.algorithms.registry import find_builder
 from offpath_bench.cli import display
 from offpath_bench.cli.common import (
-    AsJson,
     CheckpointSeconds,
     CompileMode,
     Device,
@@ -23,26 +17,20 @@ from offpath_bench.cli.common import (
     owning,
 )
 from offpath_bench.cli.display_export import show_export
-from offpath_bench.cli.display_logs import show_judgement, show_ledger
+from offpath_bench.cli.display_logs import show_ledger
 from offpath_bench.cli.reading import SourceNames, TaskName, pairs, with_reading_flags
+from offpath_bench.cli.stored import Builder, Folder, stored_policy, warn_of_divergence
 from offpath_bench.data.logs.reading import Reading
 from offpath_bench.data.logs.summary import summarize
-from offpath_bench.evaluation.settings import FQE
 from offpath_bench.matrix import single_run
 from offpath_bench.matrix.jobs import Group, Setup, execute
-from offpath_bench.runs.folder import Result, RunFolder
+from offpath_bench.runs.folder import RunFolder
 from offpath_bench.support import console
-from offpath_bench.support.devices import resolve_devices, use_one_thread
+from offpath_bench.support.devices import resolve_devices
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.ownership import is_export, require_replaceable
-from offpath_bench.support.progress import progress_of
-from offpath_bench.tasks.catalog import NO_TASK, find_task
+from offpath_bench.tasks.catalog import NO_TASK
 from offpath_bench.training.method import CHECKPOINT_SECONDS, Method
-
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a finished run.")]
-Builder = Annotated[
-    str | None, typer.Option(metavar="MODULE:FUNCTION", help="The builder, for an algorithm of your own.")
-]
 
 
 @with_reading_flags
@@ -95,42 +83,11 @@ def train(
     if result.status == "failed":
         typer.echo(f"error: training failed: {result.reason}; see {folder.error_path}", err=True)
         raise typer.Exit(1)
-    _warn_of_divergence(result)
+    warn_of_divergence(result)
     if result.final_return is not None:
         own = "" if result.data_return is None else f"; the data's, as logged, is {result.data_return:,.1f}"
         console.say(f"Return on {task}: {result.final_return:,.1f}{own}")
     console.say(f"Policy: {folder.path}")
-
-
-def evaluate(
-    folder: Folder,
-    task: Annotated[str | None, typer.Option(metavar="ID", help="Roll the policy out in this task.")] = None,
-    episodes: Annotated[int, typer.Option(min=1, max=10_000, help="With --task: their number.")] = 100,
-    updates: Annotated[
-        int, typer.Option(min=1, max=10**9, help="Without --task: those of the fit.")
-    ] = FQE.model_fields["updates"].default,
-    gamma: Annotated[float, typer.Option(help="The discount, below 1.")] = FQE.model_fields["gamma"].default,
-    seed: Seed = 0,
-    builder: Builder = None,
-    as_json: AsJson = False,
-) -> None:
-    """Estimate a policy's value from its data, by fitted Q evaluation. With --task, measure its return."""
-    if not 0 <= gamma < 1:
-        raise UserError(f"--gamma must be at least 0 and below 1, got {gamma}")
-    # A simulator or a builder may print.
-    with redirect_stdout(sys.stderr):
-        simulator, policy = find_task(task) if task else None, _policy(folder, builder)
-        from offpath_bench.runs.evaluate import estimated, rolled_out
-
-        if simulator:
-            found = rolled_out(RunFolder(folder), policy, simulator, episodes, gamma, seed)
-        else:
-            with progress_of("fitted Q evaluation") as report:
-                found = estimated(RunFolder(folder), policy, FQE(updates=updates, gamma=gamma), seed, report)
-    if as_json:
-        print(json.dumps(found, indent=2))
-    else:
-        show_judgement(found)
 
 
 def export(
@@ -142,24 +99,11 @@ def export(
     if out.is_dir() or (out.exists() and out.suffix.lower() not in (".pt2", ".onnx")):
         raise UserError(f"{out} exists, and only a .pt2 or .onnx file is replaced; choose another --out")
     require_replaceable(out, is_export)
-    policy = _policy(folder, builder)
+    policy = stored_policy(folder, builder)
     from offpath_bench.runs.export import export_policy
 
     show_export(export_policy(RunFolder(folder), policy, out))
     console.say(f"Policy: {out.resolve()}")
-
-
-def _policy(folder: Path, builder: str | None) -> Any:
-    # Refuses a wrong folder before torch is imported.
-    RunFolder(folder).stored_run()
-    _warn_of_divergence(RunFolder(folder).result())
-    use_one_thread()
-    return load_policy(folder, builder=find_builder(builder) if builder else None)
-
-
-def _warn_of_divergence(result: Result | None) -> None:
-    if result and result.status == "diverged":
-        console.warn(f"training diverged: {result.reason}")
 
 
 def _toml_value(key: str, text: str) -> Any:
