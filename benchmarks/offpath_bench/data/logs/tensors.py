@@ -1,5 +1,7 @@
 """Logs in TorchRL's layout."""
 
+from typing import Any
+
 import torch
 from tensordict import TensorDict, TensorDictBase
 
@@ -28,3 +30,12 @@ def as_tensordict(steps: Steps) -> TensorDictBase:
         "group": steps.groups,
     }
     return found.update({key: values[rows] for key, values in optional.items() if values is not None})
+
+
+def as_logged_steps(rows: TensorDictBase) -> Steps:
+    """Whole episodes in TorchRL's layout, as logs."""
+    outcomes = (rows["next", key].flatten() for key in ("reward", "terminated", "done"))
+    optional = (("next", "observation"), "action_mask", ("next", "action_mask"), "propensity", "group")
+    tensors = rows["observation"], rows["action"], *outcomes, *(rows.get(key, None) for key in optional)
+    arrays: list[Any] = [None if each is None else each.numpy() for each in tensors]
+    return Steps(*arrays)

@@ -1,0 +1,85 @@
+"""Every estimator that applies, on the same resamples of the same episodes."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from offpath_bench.evaluation import behaviour
+from offpath_bench.evaluation.distance import Neighbours
+from offpath_bench.evaluation.estimators.doubly_robust import doubly_robust_gains
+from offpath_bench.evaluation.estimators.fqe import fit_values, fqe_gains, needed_updates
+from offpath_bench.evaluation.estimators.importance import (
+    effective_sample_size,
+    importance_gains,
+    importance_weights,
+)
+from offpath_bench.evaluation.evidence import Decide
+from offpath_bench.evaluation.horizon import Horizon
+from offpath_bench.evaluation.resampling import Interval, resampled_counts, whole_counts
+from offpath_bench.support.seeding import stream_seed
+from offpath_bench.support.streams import greedy
+from offpath_bench.support.workers import OnProgress
+
+
+@dataclass(frozen=True)
+class Finding:
+    estimator: str
+    value: Interval
+    gain: Interval
+    # That of the importance weights, for an estimator that has any.
+    effective_sample_size: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judgement:
+    gamma: float
+    horizon: int
+    episodes: int
+    # The groups, or else the episodes.
+    units: int
+    logger_value: float
+    untried_actions: float
+    is_discrete: bool
+    # FQE's is the first.
+    findings: list[Finding]
+
+
+def judge(horizon: Horizon, decide: Decide, updates: int, seed: int, report: OnProgress) -> Judgement:
+    """`updates` is the most that a fit may take."""
+    evidence, size = horizon.evidence, None
+    with greedy(stream_seed(seed, "judgement")):
+        policy, counts = evidence.ask(decide), resampled_counts(evidence)
+        values = fit_values(horizon, [policy], counts, min(updates, needed_updates(horizon)), report)
+        gains = {"fqe": fqe_gains(values, horizon, counts)}
+        if (propensities := behaviour.propensities(evidence, updates, lambda _: report(1.0))) is not None:
+            weights = importance_weights(horizon, policy, propensities)
+            # Without one episode that follows the policy to its end, the weights estimate nothing.
+            if size := effective_sample_size(weights, horizon):
+                gains["doubly_robust"] = doubly_robust_gains(values, weights, horizon, counts)
+                gains["importance_sampling"] = importance_gains(weights, horizon, counts)
+            else:
+                gains |= dict.fromkeys(
+                    ["doubly_robust", "importance_sampling"], torch.full((len(counts),), torch.nan)
+                )
+        untried = Neighbours(evidence).untried_share(policy.now)
+    logger_value, logger_values = (
+        horizon.logger_values(whole_counts(evidence)).item(),
+        horizon.logger_values(counts),
+    )
+
+    def finding(name: str, own: Tensor) -> Finding:
+        gain, units = own.mean().item(), evidence.unit_count
+        value = Interval.around(logger_value + gain, logger_values + own, units)
+        return Finding(name, value, Interval.around(gain, own, units), None if name == "fqe" else size)
+
+    return Judgement(
+        gamma=horizon.gamma,
+        horizon=horizon.steps,
+        episodes=len(evidence.lengths),
+        units=evidence.unit_count,
+        logger_value=logger_value,
+        untried_actions=untried,
+        is_discrete=bool(evidence.space.choices),
+        findings=[finding(*each) for each in gains.items()],
+    )

@@ -1,0 +1,70 @@
+"""Which episodes of a log a policy has learned from, or was chosen on, whatever file they now come in."""
+
+import hashlib
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from offpath_bench.data.logs.dataset import Steps
+
+# "prints" has a checksum of each episode of the logs behind a run, in their order, and "used" marks the seen.
+Seen = dict[str, np.ndarray]
+
+MAX_RUN = 64
+DISTINCT_SHARE = 0.999
+
+
+def with_seen(earlier: Seen | None, steps: Steps, used: np.ndarray | None = None) -> Seen:
+    """`used` marks episodes of `steps`, by default all."""
+    prints = _prints(steps)
+    own = {"prints": prints, "used": np.ones(len(prints), bool) if used is None else used}
+    if earlier is None:
+        return own
+    places = _places(earlier["prints"], prints)
+    marks = earlier["used"].copy()
+    marks[places[(places >= 0) & own["used"]]] = True
+    updated = {"prints": earlier["prints"], "used": marks}
+    return {name: np.concatenate([updated[name], own[name][places < 0]]) for name in own}
+
+
+def episodes_seen(seen: Seen, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
+    """For each episode: whether it was in those logs, and whether it was used."""
+    places = _places(seen["prints"], _prints(steps))
+    return places >= 0, (places >= 0) & seen["used"][places]
+
+
+def _prints(steps: Steps) -> np.ndarray:
+    """Rewards are left out, so that another scale hides no episode."""
+    starts = steps.lengths.cumsum()[:-1]
+    episodes = zip(np.split(steps.observations, starts), np.split(steps.actions, starts), strict=True)
+    digests = (
+        hashlib.blake2b(own.tobytes() + actions.tobytes(), digest_size=8).digest()
+        for own, actions in episodes
+    )
+    return np.frombuffer(b"".join(digests), np.uint64)
+
+
+def _places(known: np.ndarray, prints: np.ndarray) -> np.ndarray:
+    """Each episode's index in `known`, or -1.
+
+    With few states, new episodes equal old ones by chance. There, only a run of equal ones counts, of twice
+    the length that tells the known ones apart.
+    """
+    length = 1
+    while length < MAX_RUN and len(np.unique(runs := _runs(known, length))) < DISTINCT_SHARE * len(runs):
+        length *= 2
+    length = min(2 * length, len(known)) if length > 1 else 1
+    own, theirs, places = _runs(known, length), _runs(prints, length), np.full(len(prints), -1)
+    order = own.argsort(kind="stable")
+    found = order[own.searchsorted(theirs, sorter=order).clip(max=len(own) - 1)]
+    (starts,) = (own[found] == theirs).nonzero()
+    for offset in range(length):
+        places[starts + offset] = found[starts] + offset
+    return places
+
+
+def _runs(prints: np.ndarray, length: int) -> np.ndarray:
+    """A checksum of each `length` consecutive episodes."""
+    if len(prints) < length:
+        return prints[:0]
+    return sliding_window_view(prints, length) @ np.arange(1, 2 * length, 2, dtype=np.uint64) ** 7
