@@ -84,7 +84,7 @@ def test_the_loss_compiles_whole_and_once(algorithm, task):
     torch.compiler.reset()
     member, counter = member_of(cell(algorithm, task)), CompileCounter()
     loss = member.agent.loss
-    if algorithm in ("bcq", "td3_bc", "iql"):
+    if algorithm in ("bcq", "td3_bc", "iql", "rebrac", "cql", "discrete_iql"):
         # As on a GPU. TorchRL's loop over the critics, which a CPU takes, is compiled anew in each call.
         loss.deactivate_vmap = False
         loss._make_vmap()

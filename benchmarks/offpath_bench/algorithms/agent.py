@@ -55,6 +55,9 @@ class Agent:
     critic: Callable[[TensorDictBase], Tensor] | None = None
     # Offline, each row is given standard normal draws of these shapes, from its seed's own generator.
     noise: Mapping[NestedKey, tuple[int, ...]] = field(default_factory=dict)
+    # Offline, each row's "next" is given the data's "action" there, and "has_action": false, with an action
+    # of 0, where the episode ends or is cut.
+    next_actions: bool = False
     # A factor on the sum of the loss terms.
     loss_scale: float = 1.0
     max_grad_norm: float | None = None

@@ -7,13 +7,14 @@ from typing import Any
 
 import torch
 from tensordict import TensorDictBase
-from tensordict.nn import TensorDictModule
+from tensordict.nn import TensorDictModule, TensorDictModuleBase
 from torch import Tensor, nn
+from torchrl.modules import QValueModule
 from torchrl.objectives import LossModule, SoftUpdate, TargetNetUpdater
 
 from offpath.estimators.base import using
 from offpath.modules.layers import ActionRange, FeatureMLP, Table
-from offpath.modules.specs import Specs, action_bounds
+from offpath.modules.specs import ACTION_MASK_KEY, Specs, action_bounds
 from offpath_bench.algorithms.agent import Context
 
 PCL_AUTHORS_ADAM_EPSILON = 2e-4
@@ -52,6 +53,12 @@ def deterministic_actor(specs: Specs, hidden: Sequence[int]) -> TensorDictModule
     low, high = action_bounds(specs.action_spec)
     network = FeatureMLP(specs.features, hidden, len(low), after=[nn.Tanh(), ActionRange(low, high)])
     return TensorDictModule(network, specs.observation_keys, ["action"])
+
+
+def best_allowed(specs: Specs, key: str = "action_value") -> TensorDictModuleBase:
+    """Writes the action with the best score under `key`, and gives forbidden ones the lowest float there."""
+    mask = ACTION_MASK_KEY if specs.masked else None
+    return QValueModule("categorical", action_value_key=key, action_mask_key=mask)
 
 
 def chosen(qvalues: Tensor, index: Tensor) -> Tensor:

@@ -16,7 +16,10 @@ from offpath_bench.tasks.catalog import Kind
 BuilderT = TypeVar("BuilderT", bound=Callable[..., Any])
 
 # Each is a folder beside this file.
-NAMES = "pcl unified_pcl trust_pcl anchored_pcl a2c dqn bcq discrete_bcq ddpg bc vae_bc td3_bc iql"
+NAMES = (
+    "pcl unified_pcl trust_pcl anchored_pcl a2c dqn bcq discrete_bcq ddpg bc vae_bc td3_bc iql "
+    "rebrac cql discrete_cql discrete_iql"
+)
 ALGORITHMS: dict[str, Algorithm] = {
     name: resolve_name(f"{__package__}.{name}.spec:ALGORITHM") for name in NAMES.split()
 }

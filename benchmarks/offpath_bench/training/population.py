@@ -36,7 +36,8 @@ def require_stackable(agents: Sequence[Agent]) -> None:
 
 def _shared_settings(agent: Agent) -> dict[str, object]:
     groups = [(len(each["params"]), each["decoupled_weight_decay"]) for each in agent.optimizer.param_groups]
-    settings = {name: getattr(agent, name) for name in ("samples", "noise", "actor_period", "target_period")}
+    names = ("samples", "noise", "next_actions", "actor_period", "target_period")
+    settings = {name: getattr(agent, name) for name in names}
     return settings | {"kind of optimizer": groups, "kind of target_updater": type(agent.target_updater)}
 
 

@@ -9,6 +9,7 @@ from tensordict import TensorDictBase
 from torchrl.data import ReplayBuffer
 
 from offpath_bench.algorithms.agent import Agent
+from offpath_bench.support.errors import UserError
 
 Batches = Iterator[TensorDictBase]
 
@@ -49,9 +50,12 @@ class Sampled(Source):
 
     def __init__(self, buffer: ReplayBuffer, agent: Agent, device: torch.device) -> None:
         self.buffer, self.noise, self.device = buffer, agent.noise, device
+        self.needed = [("next", "action"), ("next", "has_action")] if agent.next_actions else []
 
     def iteration(self) -> Batches:
         batch = self.buffer.sample().to(self.device)
+        if missing := [key for key in self.needed if key not in batch]:
+            raise UserError(f"the agent has next_actions=True, so the buffer must hold {missing}")
         for key, shape in self.noise.items():
             batch[key] = torch.randn(*batch.shape, *shape, device=self.device)
         yield batch

@@ -7,6 +7,7 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
+from offpath.data.boundaries import find_links
 from offpath_bench.algorithms.agent import Agent
 from offpath_bench.data.dataset import UNLEARNED_KEYS, Dataset
 from offpath_bench.data.statistics import Statistics
@@ -55,6 +56,10 @@ class StoredSteps(Source):
             self.offsets = torch.arange(int(episode_lengths(steps).max()), device=self.device)
         elif agent.samples == "paths" and path_length:
             self.offsets = torch.arange(PATHS_PER_RUN * path_length, device=self.device)
+        self.links: Tensor | None = None
+        if agent.next_actions:
+            done = steps["next", "done"].squeeze(-1)
+            self.links = find_links(steps, done, torch.ones_like(done), ["observation"], "traj_ids", True)
         shapes = [*(each.shape[1:] for each in steps.values(True, True)), *self.noise.values()]
         rows = batch_size * (1 if self.offsets is None else len(self.offsets))
         self.blocks = Blocks[TensorDictBase](
@@ -77,6 +82,12 @@ class StoredSteps(Source):
             # Where a run wraps round, the path ends: the next observation is not the following row's.
             rows = (rows[..., None] + self.offsets) % visible[..., None]
         block = self._standardized(self.steps[rows])
+        if self.links is not None:
+            # In a growing dataset, the following step may not be there yet.
+            known = self.links[rows] & (rows + 1 < (visible if self.offsets is None else visible[..., None]))
+            actions = self.steps["action"][rows + known]
+            actions = actions.masked_fill(~known.view(*rows.shape, *[1] * (actions.ndim - rows.ndim)), 0)
+            block["next"].update({"action": actions, "has_action": known.unsqueeze(-1)})
         for key, shape in self.noise.items():
             block[key] = torch.randn(*rows.shape, *shape, generator=generator, device=device)
         return block

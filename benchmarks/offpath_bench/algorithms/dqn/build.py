@@ -4,7 +4,7 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import TensorDictModule, TensorDictSequential
 from torch import Tensor, nn
-from torchrl.modules import QValueModule, set_recurrent_mode
+from torchrl.modules import set_recurrent_mode
 from torchrl.objectives import DQNLoss
 
 from offpath.data.boundaries import behind
@@ -14,6 +14,7 @@ from offpath.modules.specs import action_bounds, is_discrete, read_specs
 from offpath_bench.algorithms.agent import Agent, Context
 from offpath_bench.algorithms.builders import (
     adam,
+    best_allowed,
     chosen,
     pcl_paper_network,
     pcl_paper_optimizer,
@@ -42,7 +43,9 @@ class Bins(nn.Module):
         return qvalues, self.low + (qvalues.argmax(-1) + 0.5) * self.width
 
 
-class _PaperDQNLoss(DQNLoss):
+class PaperDQNLoss(DQNLoss):
+    """The parts of a DQN update, for a subclass's `forward`."""
+
     def _qvalues(self, rows: TensorDictBase, target: bool = False) -> Tensor:
         params = self.target_value_network_params if target else self.value_network_params
         with using(params, self.value_network), set_recurrent_mode(True):
@@ -57,7 +60,7 @@ class _PaperDQNLoss(DQNLoss):
         return self.value_estimator.value_estimate(batch, next_value=next_value.unsqueeze(-1)).squeeze(-1)
 
 
-class BinnedDQNLoss(_PaperDQNLoss):
+class BinnedDQNLoss(PaperDQNLoss):
     """The BCQ paper's: every dimension's bin is regressed to r + γ · the mean of the dimensions' maxima."""
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
@@ -71,7 +74,7 @@ class BinnedDQNLoss(_PaperDQNLoss):
         return chosen(self._qvalues(rows), self.value_network[-1].module.index(rows["action"]))
 
 
-class EpisodeDQNLoss(_PaperDQNLoss):
+class EpisodeDQNLoss(PaperDQNLoss):
     """On episodes laid end to end in the last dimension, so that each network unrolls its own memory."""
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
@@ -95,7 +98,7 @@ def build(context: Context[DQNOptions]) -> Agent:
     kind: type[DQNLoss] = DQNLoss if context.network == "mlp" else EpisodeDQNLoss
     if is_discrete(specs.action_spec):
         size = specs.action_spec.space.n
-        greedy = QValueModule("categorical", action_mask_key="action_mask" if specs.masked else None)
+        greedy = best_allowed(specs)
     else:
         kind, bins = BinnedDQNLoss, Bins(*action_bounds(specs.action_spec), options.bins)
         size = len(bins.low) * options.bins

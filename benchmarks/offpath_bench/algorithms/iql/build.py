@@ -1,7 +1,9 @@
 """Implicit Q-learning (Kostrikov et al. 2022)."""
 
+from collections.abc import Sequence
+
 import torch
-from tensordict.nn import TensorDictModule, TensorDictSequential
+from tensordict.nn import TensorDictModule, TensorDictModuleBase, TensorDictSequential
 from torch import Tensor, nn
 from torchrl.modules import IndependentNormal, ProbabilisticActor
 from torchrl.objectives import IQLLoss
@@ -37,22 +39,38 @@ def build(context: Context[IQLOptions]) -> Agent:
     gaussian = TensorDictModule(network, specs.observation_keys, ["loc", "scale"]).to(context.device)
     critics = [action_network(specs, options.hidden, 1, "state_action_value") for _ in range(2)]
     (value,) = readouts(specs, options.hidden, False, {"state_value": 1})
+    actor = ProbabilisticActor(gaussian, in_keys=["loc", "scale"], distribution_class=IndependentNormal)
+    policy = TensorDictSequential(gaussian, TensorDictModule(nn.Identity(), ["loc"], ["action"]))
+    # Scaling this, not the rewards, weights the actions alike and leaves Q in the task's units.
+    temperature = options.inverse_temperature * RETURN_RANGE / (context.return_range or RETURN_RANGE)
+    return iql_agent(context, actor, critics, value, policy, temperature)
+
+
+def iql_agent(
+    context: Context[IQLOptions],
+    actor: TensorDictModuleBase,
+    critics: Sequence[TensorDictModuleBase],
+    value: TensorDictModuleBase,
+    policy: TensorDictModuleBase,
+    inverse_temperature: float,
+) -> Agent:
+    """`actor` gives the distribution that is trained, and `policy` its most likely action."""
+    options = context.options
     loss = IQLLoss(
-        ProbabilisticActor(gaussian, in_keys=["loc", "scale"], distribution_class=IndependentNormal),
+        actor.to(context.device),
         [critic.to(context.device) for critic in critics],
         value.to(context.device),
         expectile=options.expectile,
-        # Scaling this, not the rewards, weights the actions alike and leaves Q in the task's units.
-        temperature=options.inverse_temperature * RETURN_RANGE / (context.return_range or RETURN_RANGE),
+        temperature=inverse_temperature,
         loss_function="l2",
         deactivate_vmap=context.device.type == "cpu",
     )
     loss.make_value_estimator(gamma=options.gamma, device=context.device)
     others = [*loss.qvalue_network_params.parameters(), *value.parameters()]
-    optimizer = adam([{"params": gaussian.parameters()}, {"params": others}], options.learning_rate)
+    optimizer = adam([{"params": actor.parameters()}, {"params": others}], options.learning_rate)
     return Agent(
         loss=loss,
-        policy=TensorDictSequential(gaussian, TensorDictModule(nn.Identity(), ["loc"], ["action"])),
+        policy=policy,
         optimizer=optimizer,
         scheduler=Annealing(optimizer, context.updates),
         target_updater=target_updater(loss, options.target_rate),

@@ -1,5 +1,9 @@
 """TD3+BC (Fujimoto and Gu 2021)."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import torch
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModule, TensorDictSequential
@@ -34,6 +38,13 @@ class UnitTD3BCLoss(TD3BCLoss):
 
 
 def build(context: Context[TD3BCOptions]) -> Agent:
+    return td3_agent(context, partial(UnitTD3BCLoss, alpha=context.options.alpha))
+
+
+def td3_agent(
+    context: Context[Any], make_loss: Callable[..., UnitTD3BCLoss], *, layer_norm: bool = False
+) -> Agent:
+    """A deterministic actor and two critics, with delayed targets. `layer_norm` is for the critics."""
     options, specs = context.options, read_specs(context.observation_spec, context.action_spec)
     actions, keys = ActionRange(*action_bounds(specs.action_spec)), specs.observation_keys
     size = len(actions.center)
@@ -41,19 +52,18 @@ def build(context: Context[TD3BCOptions]) -> Agent:
         FeatureMLP(specs.features, options.hidden, size, after=[nn.Tanh()]), keys, ["action"]
     )
     policy = TensorDictSequential(actor, TensorDictModule(actions, ["action"], ["action"])).to(context.device)
+    networks = [FeatureMLP(specs.features, options.hidden, 1, extra_inputs=size) for _ in range(2)]
+    for network in networks if layer_norm else ():
+        for index, width in enumerate(options.hidden):
+            network.layers.insert(2 * index + 1, nn.LayerNorm(width))
     critics = [
-        TensorDictModule(
-            FeatureMLP(specs.features, options.hidden, 1, extra_inputs=size),
-            [*keys, "action"],
-            ["state_action_value"],
-        ).to(context.device)
-        for _ in range(2)
+        TensorDictModule(network, [*keys, "action"], ["state_action_value"]).to(context.device)
+        for network in networks
     ]
-    loss = UnitTD3BCLoss(
+    loss = make_loss(
         TensorDictSequential(actor, TensorDictModule(torch.add, ["action", "smoothing"], ["action"])),
         critics,
         bounds=(-1.0, 1.0),
-        alpha=options.alpha,
         policy_noise=0.0,
         loss_function="l2",
         deactivate_vmap=context.device.type == "cpu",
