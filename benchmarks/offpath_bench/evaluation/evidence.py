@@ -72,7 +72,7 @@ class Evidence:
     def encoded(self, actions: Tensor) -> Tensor:
         """Choices as vectors, and other actions with their bounds at ±1."""
         if self.space.choices:
-            return self._codes[actions]
+            return take(self._codes, actions)
         low, high = torch.tensor(self.space.low), torch.tensor(self.space.high)
         return 2 * (actions - low) / (high - low) - 1
 
@@ -83,6 +83,11 @@ class Evidence:
         is_new = ~(torch.stack(list(is_below.values())).all(0) | self.terminated | self.lacks_next)
         now, new = decide(torch.cat([rows, following[is_new]])).split([len(self), int(is_new.sum())])
         return Decisions(now, now.roll(-1, 0).index_put((is_new,), new))
+
+
+def take(table: Tensor, rows: Tensor) -> Tensor:
+    """`table[rows]`, which is several times slower."""
+    return table.index_select(0, rows.flatten()).unflatten(0, rows.shape)
 
 
 def deciding(policy: Policy, poll: OnProgress) -> Decide:

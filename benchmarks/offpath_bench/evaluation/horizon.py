@@ -29,8 +29,8 @@ class Horizon:
         self.steps = steps or int((followed[:longest] >= FOLLOWED_SHARE).sum())
         if self.steps > longest and followed[longest] == 0:
             raise UserError(
-                f"the logged episodes are cut off after at most {longest:,} steps, so the logger's return over "
-                f"{self.steps:,} is unknown. Give a horizon of {longest:,} or less"
+                f"the logged episodes are cut off after at most {longest:,} steps, so the logger's return "
+                f"over {self.steps:,} is unknown. Give a horizon of {longest:,} or less"
             )
         # Whether the horizon's last step is the episodes' own, which may pay a final outcome.
         self.has_limit = bool(ending[longest] >= LIMITED_SHARE * len(lengths))
@@ -41,11 +41,6 @@ class Horizon:
         self.ages = evidence.ages[self.rows]
         # A row also stands for those that were cut off before its step.
         self._stands_for = 1 / followed[self.ages]
-
-    @property
-    def left(self) -> Tensor:
-        """The steps to go in each of `rows`, its own included."""
-        return (self.reach - self.ages).double()
 
     @property
     def depth(self) -> float:

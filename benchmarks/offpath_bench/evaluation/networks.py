@@ -7,9 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from offpath_bench.algorithms.builders import Annealing, adam
-from offpath_bench.evaluation.evidence import Evidence
+from offpath_bench.evaluation.evidence import Evidence, take
 
-BATCH_SIZE = 256
+# The members share this many rows of a batch, within these limits for each.
+POPULATION_BATCH = 1280
+SMALLEST_BATCH, LARGEST_BATCH = 64, 256
 LEARNING_RATE = 2e-3
 # Over all members, when a network is asked about a whole log.
 ROWS_AT_ONCE = 20_000
@@ -60,9 +62,9 @@ class Descent:
 
 def batches(evidence: Evidence, counts: Tensor, updates: int) -> Iterator[Tensor]:
     """Each member's rows, drawn uniformly from its episodes as often as `counts` has them."""
-    lengths = evidence.lengths
+    lengths, size = evidence.lengths, min(max(POPULATION_BATCH // len(counts), SMALLEST_BATCH), LARGEST_BATCH)
     ends = (counts.long() * lengths).cumsum(-1)
     for _ in range(updates):
-        places = torch.randint(2**62, (len(counts), BATCH_SIZE)) % ends[:, -1:]
+        places = torch.randint(2**62, (len(counts), size)) % ends[:, -1:]
         episodes = torch.searchsorted(ends, places, right=True)
-        yield evidence.starts[episodes] + places % lengths[episodes]
+        yield take(evidence.starts, episodes) + places % take(lengths, episodes)

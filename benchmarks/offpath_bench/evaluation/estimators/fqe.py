@@ -7,9 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from offpath_bench.evaluation.evidence import Decisions, Evidence
-from offpath_bench.evaluation.horizon import Horizon, geometric_sum
-from offpath_bench.evaluation.networks import BATCH_SIZE, Descent, Networks, batches
+from offpath_bench.evaluation.countdown import Countdown
+from offpath_bench.evaluation.evidence import Decisions, Evidence, take
+from offpath_bench.evaluation.horizon import Horizon
+from offpath_bench.evaluation.networks import SMALLEST_BATCH, Descent, Networks, batches
+from offpath_bench.evaluation.resampling import whole_counts
 from offpath_bench.support.workers import OnProgress
 
 HIDDEN = 64
@@ -18,7 +20,7 @@ ENDLESS_HIDDEN = 128
 HORIZONS = 10
 MIN_UPDATES = 1000
 UPDATES_A_STEP = 40
-PASSES = 10
+PASSES = 20
 
 
 @dataclass(frozen=True)
@@ -42,28 +44,25 @@ def fqe_gains(values: Values, horizon: Horizon, counts: Tensor) -> Tensor:
 
 
 def needed_updates(horizon: Horizon) -> int:
-    """Enough to back values up over the horizon, and to read the data several times."""
-    return round(
-        max(MIN_UPDATES, UPDATES_A_STEP * horizon.depth, PASSES * len(horizon.evidence) / BATCH_SIZE)
-    )
+    """Enough to back values up over the horizon, and to read the data many times."""
+    passes = PASSES * len(horizon.evidence) / SMALLEST_BATCH
+    return round(max(MIN_UPDATES, UPDATES_A_STEP * horizon.depth, passes))
 
 
 def fit_values(
     horizon: Horizon, policies: Sequence[Decisions], counts: Tensor, updates: int, report: OnProgress
 ) -> Values:
     """One member for each row of `counts`: with one policy for all, or one each."""
-    evidence, critics = (
-        horizon.evidence,
-        _Critics(horizon.evidence, horizon.gamma, horizon, policies, len(counts)),
-    )
+    evidence, members = horizon.evidence, len(counts)
+    critics = _Critics(Countdown(evidence, horizon.gamma, horizon), policies, members, HIDDEN)
     critics.fit(counts, updates, report)
-    found, left = [], horizon.left
-    for part in critics.networks.parts(torch.arange(len(left))):
-        rows, own_left = (each[part].expand(len(counts), -1) for each in (horizon.rows, left))
-        logged, policy = critics.logged(rows, own_left), critics.chosen(rows, own_left)
-        residuals = critics.targets(critics.networks, rows, own_left) - logged
-        # Nothing is known of what follows such a row.
-        is_unknown = evidence.lacks_next[rows] & (own_left > 1)
+    found = []
+    for part in critics.networks.parts(horizon.rows):
+        rows = part.expand(members, -1)
+        left = horizon.reach - evidence.ages[rows]
+        logged, policy = critics.logged(rows, left), critics.chosen(rows, left)
+        residuals = critics.targets(critics.networks, rows, left) - logged
+        is_unknown = evidence.lacks_next[rows] & (left > 1)
         found.append(torch.stack([policy, policy - logged, residuals * ~is_unknown]))
     return Values(*torch.cat(found, -1))
 
@@ -72,63 +71,38 @@ def endless_value(
     evidence: Evidence, policy: Decisions, gamma: float, updates: int, report: OnProgress
 ) -> float:
     """From the start states, with no horizon: a step that is cut off is bootstrapped like any other."""
-    critics = _Critics(evidence, gamma, None, [policy], 1)
-    critics.fit(torch.ones(1, len(evidence.starts)), updates, report)
+    critics = _Critics(Countdown(evidence, gamma, None), [policy], 1, ENDLESS_HIDDEN)
+    critics.fit(whole_counts(evidence), updates, report)
     parts = (each[None] for each in critics.networks.parts(evidence.starts))
-    return (
-        torch.cat([critics.chosen(rows, torch.full(rows.shape, torch.inf)) for rows in parts], -1)
-        .mean()
-        .item()
-    )
+    return torch.cat([critics.chosen(rows, torch.ones_like(rows)) for rows in parts], -1).mean().item()
 
 
 class _Critics:
-    """Q(s, a, steps left). Rows and steps left are [members, rows].
-
-    A row teaches Q for any number of steps left, but for the step at a time limit, which is only a last one.
-    """
+    """Q(s, a, steps left). Rows and steps left are [members, rows]."""
 
     def __init__(
-        self,
-        evidence: Evidence,
-        gamma: float,
-        horizon: Horizon | None,
-        policies: Sequence[Decisions],
-        members: int,
+        self, countdown: Countdown, policies: Sequence[Decisions], members: int, hidden: int
     ) -> None:
-        self.evidence, self.gamma, self.horizon = evidence, gamma, horizon
+        self.countdown, self.evidence = countdown, (evidence := countdown.evidence)
         self.now, self.next = (
-            torch.stack([getattr(each, name) for each in policies]) for name in ("now", "next")
+            torch.cat([getattr(each, name) for each in policies]) for name in ("now", "next")
         )
-        self.owners = torch.arange(members)[:, None] % len(policies)
-        self.depth = horizon.depth if horizon else 1 / (1 - gamma)
-        rewards, goes_on = evidence.rewards, ~evidence.terminated
-        self.is_last = evidence.lacks_next | (horizon.at_limit if horizon else False)
-        usual = ~self.is_last if not self.is_last.all() else self.is_last
-        final = horizon.at_limit if horizon and horizon.ends_at_limit else usual
-        self.usable = ~self.is_last | final
-        # The networks add to the value that a row would have if every state and action were alike.
-        self.mean_reward, self.final_reward = rewards[usual].mean().item(), rewards[final].mean().item()
-        self.survival = gamma * goes_on[usual].double().mean().item()
-        self.lowest, self.highest = min(rewards.min().item(), 0), max(rewards.max().item(), 0)
-        left = self._drawn_left(torch.arange(len(evidence)))
-        surprises = rewards + gamma * (goes_on & (left > 1)) * self._base(left - 1) - self._base(left)
-        # Their output is in units between a step's surprise and a return's.
-        self.unit = (surprises[self.usable].square().mean() * self.depth).sqrt().clamp(min=1e-30).item()
-        inputs = self._inputs(evidence.states[:1], evidence.actions[:1], left[:1]).shape[-1]
-        self.networks = Networks(members, inputs, HIDDEN if horizon else ENDLESS_HIDDEN, 1)
+        # Where each member's policy begins in those.
+        self.offsets = torch.arange(members)[:, None] % len(policies) * len(evidence)
+        sizes = evidence.states, evidence.encoded(evidence.actions[:1]), countdown.features
+        self.networks = Networks(members, sum(each.shape[1] for each in sizes), hidden, 1)
 
     @torch.enable_grad()
     def fit(self, counts: Tensor, updates: int, report: OnProgress) -> None:
-        networks, evidence = self.networks, self.evidence
+        networks, evidence, countdown = self.networks, self.evidence, self.countdown
         target, descent = deepcopy(networks).requires_grad_(False), Descent(networks, updates)
         weights, lagged = ([weight.detach() for weight in each.parameters()] for each in (networks, target))
         for update, rows in enumerate(batches(evidence, counts, updates)):
-            left = self._drawn_left(rows)
-            wanted = ((self.targets(target, rows, left) - self._base(left)) / self.unit).float()
-            outputs = networks(self._inputs(evidence.states[rows], evidence.actions[rows], left))
-            descent.step((outputs[..., 0] - wanted).square() * self.usable[rows])
-            torch._foreach_lerp_(lagged, weights, min(HORIZONS * self.depth / updates, 1))
+            left = countdown.drawn(rows)
+            wanted = (self.targets(target, rows, left) - take(countdown.base, left)) / countdown.unit
+            outputs = self._outputs(networks, take(evidence.states, rows), take(evidence.actions, rows), left)
+            descent.step((outputs - wanted.float()).square() * take(countdown.usable, rows))
+            torch._foreach_lerp_(lagged, weights, min(HORIZONS * countdown.depth / updates, 1))
             report(update / updates)
         networks.requires_grad_(False)
 
@@ -136,33 +110,19 @@ class _Critics:
         return self._values(self.networks, self.evidence.states[rows], self.evidence.actions[rows], left)
 
     def chosen(self, rows: Tensor, left: Tensor) -> Tensor:
-        return self._values(self.networks, self.evidence.states[rows], self.now[self.owners, rows], left)
+        return self._values(self.networks, self.evidence.states[rows], self.now[self.offsets + rows], left)
 
     def targets(self, networks: Networks, rows: Tensor, left: Tensor) -> Tensor:
-        evidence, actions = self.evidence, self.next[self.owners, rows]
-        following = self._values(networks, evidence.next_states[rows], actions, (left - 1).clamp(min=1))
-        return evidence.rewards[rows] + self.gamma * (~evidence.terminated[rows] & (left > 1)) * following
+        evidence, after = self.evidence, take(self.countdown.after, left)
+        states, actions = take(evidence.next_states, rows), take(self.next, self.offsets + rows)
+        following = self._values(networks, states, actions, after * ~take(evidence.terminated, rows))
+        return take(evidence.rewards, rows) + self.countdown.gamma * following
 
-    def _drawn_left(self, rows: Tensor) -> Tensor:
-        if self.horizon is None:
-            return torch.full(rows.shape, torch.inf, dtype=torch.float64)
-        most = self.horizon.reach
-        drawn = torch.randint(min(1 + self.horizon.ends_at_limit, most), most + 1, rows.shape)
-        return drawn.masked_fill(self.is_last[rows], 1).double()
-
-    def _base(self, left: Tensor) -> Tensor:
-        before = (left.double() - 1).clamp(min=0)
-        return (
-            self.mean_reward * geometric_sum(self.survival, before)
-            + self.survival**before * self.final_reward
-        )
-
-    def _inputs(self, states: Tensor, actions: Tensor, left: Tensor) -> Tensor:
-        clock = torch.stack([2 * geometric_sum(self.gamma, left) / self.depth - 1, 2 / left, left == 1], -1)
-        return torch.cat([states, self.evidence.encoded(actions), clock.float()], -1)
+    def _outputs(self, networks: Networks, states: Tensor, actions: Tensor, left: Tensor) -> Tensor:
+        inputs = states, self.evidence.encoded(actions), take(self.countdown.features, left)
+        return networks(torch.cat(inputs, -1))[..., 0]
 
     def _values(self, networks: Networks, states: Tensor, actions: Tensor, left: Tensor) -> Tensor:
-        values = self._base(left) + self.unit * networks(self._inputs(states, actions, left))[..., 0].double()
-        # No return lies outside these, which keeps a runaway in check.
-        steps = geometric_sum(self.gamma, left.double())
-        return values.clamp(self.lowest * steps, self.highest * steps)
+        countdown, outputs = self.countdown, self._outputs(networks, states, actions, left)
+        values = take(countdown.base, left) + countdown.unit * outputs.double()
+        return values.clamp(take(countdown.lowest, left), take(countdown.highest, left))
