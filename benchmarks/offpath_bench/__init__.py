@@ -11,19 +11,37 @@ if TYPE_CHECKING:
     from offpath_bench.algorithms.agent import Agent, Context
     from offpath_bench.algorithms.blueprint import Builder
     from offpath_bench.algorithms.registry import joins_populations
+    from offpath_bench.api.exporting import export
+    from offpath_bench.api.training import train
     from offpath_bench.data.logs.buffer import LoadedLogs
     from offpath_bench.data.logs.sources import LogSource
     from offpath_bench.runs.trained import TrainedRun
     from offpath_bench.training.fit import fit
     from offpath_bench.training.loop import Callback
 
-__all__ = ["Agent", "Callback", "Context", "fit", "joins_populations", "load_logs", "load_policy", "load_run"]
+__all__ = [
+    "Agent",
+    "Callback",
+    "Context",
+    "export",
+    "fit",
+    "joins_populations",
+    "load_logs",
+    "load_policy",
+    "load_run",
+    "train",
+]
 _HOMES = {
     "Agent": "algorithms.agent",
     "Context": "algorithms.agent",
     "joins_populations": "algorithms.registry",
     "fit": "training.fit",
     "Callback": "training.loop",
+    "train": "api.training",
+    "export": "api.exporting",
+    "evaluate": "api.judging",
+    "select": "api.judging",
+    "run_matrix": "api.matrices",
 }
 
 
@@ -41,9 +59,10 @@ def load_logs(
     `offpath data inspect`, such as `columns`, `categorical`, `reward_scale` and `ends`. Bad data raises a
     `ValueError`, and an assumption gives a warning.
     """
-    from offpath_bench.data.logs.buffer import load
+    from offpath_bench.data.logs.buffer import as_loaded
+    from offpath_bench.data.logs.reading import checked_reading
 
-    return load(source, task, batch_size, sampler, options)
+    return as_loaded(source, checked_reading(options), task or None, batch_size=batch_size, sampler=sampler)
 
 
 def load_policy(
@@ -66,9 +85,10 @@ def load_run(
 
     A run of your own algorithm needs its `builder`.
     """
+    from offpath_bench.runs.contents import Contents
     from offpath_bench.runs.trained import TrainedRun
 
-    return TrainedRun(Path(run_folder), device, builder)
+    return TrainedRun(Contents.load(Path(run_folder), device, builder))
 
 
 def __getattr__(name: str) -> Any:

@@ -34,7 +34,7 @@ def surface():
     for module in map(import_module, MODULES.split()):
         for name in module.__all__:
             yield from _python(f"{module.__name__}.{name}", getattr(module, name))
-    yield f"load_logs gives {' '.join(each.name for each in dataclasses.fields(LoadedLogs))}"
+    yield f"load_logs gives {' '.join(each.name for each in dataclasses.fields(LoadedLogs) if each.repr)}"
     yield f"load_run gives predict{_signature(TrainedRun.predict)}"
     yield from _commands("offpath", typer.main.get_command(app))
     models = {"matrix": Matrix, "grid": Grid, "grid.data": Data, "grid.fqe": FQE, "options.USER": UserOptions}

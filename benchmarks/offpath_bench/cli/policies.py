@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from offpath_bench.api import exporting
 from offpath_bench.cli import display
 from offpath_bench.cli.common import (
     CheckpointSeconds,
@@ -19,7 +20,7 @@ from offpath_bench.cli.common import (
 from offpath_bench.cli.display_export import show_export
 from offpath_bench.cli.display_logs import show_ledger
 from offpath_bench.cli.reading import SourceNames, TaskName, pairs, with_reading_flags
-from offpath_bench.cli.stored import Builder, Folder, stored_policy, warn_of_divergence
+from offpath_bench.cli.stored import Builder, Folder, checked_builder, warn_of_divergence
 from offpath_bench.data.logs.reading import Reading
 from offpath_bench.data.logs.summary import summarize
 from offpath_bench.matrix import single_run
@@ -28,7 +29,6 @@ from offpath_bench.runs.folder import RunFolder
 from offpath_bench.support import console
 from offpath_bench.support.devices import resolve_devices
 from offpath_bench.support.errors import UserError
-from offpath_bench.support.ownership import is_export, require_replaceable
 from offpath_bench.tasks.catalog import NO_TASK
 from offpath_bench.training.method import CHECKPOINT_SECONDS, Method
 
@@ -55,8 +55,8 @@ def train(
 ) -> None:
     """Train a policy on a source. It needs no simulator; with --task it is scored as it learns."""
     options = {key: _toml_value(key, text) for key, text in pairs("--option", option)}
-    run, logs = single_run.plan_single(source, reading, task, algorithm, options, updates, seed)
-    single_run.require_own_folder(run, out)
+    plan = single_run.plan_single(source, reading, task, algorithm, options, updates, seed)
+    RunFolder(out).require_free_for(plan.run)
     folder = RunFolder(out.resolve())
     setup = Setup(
         folder.path,
@@ -65,18 +65,13 @@ def train(
         checkpoint_seconds,
         Method(compile_mode, precision, logger),
     )
-    display.show_data_warnings([run])
+    display.show_data_warnings([plan.run])
     with owning(out):
         if not folder.has_policy():
-            single_run.keep_result_without_policy(folder)
-            show_ledger(summarize(logs))
-            console.say(
-                f"Training {algorithm} on {setup.devices[0]}: {updates:,} updates on "
-                f"{logs.ledger.transitions.rows:,} transitions, with {logs.spaces}"
-            )
-            run = single_run.with_copied_data(run, logs, folder)
+            _announce(plan, setup.devices[0])
+            run = plan.begin(folder)
             # The worker reads the copy.
-            del logs
+            del plan
             execute([Group([run])], setup)
     result = folder.result()
     assert result is not None
@@ -96,14 +91,18 @@ def export(
     builder: Builder = None,
 ) -> None:
     """Write a policy that runs without Offpath: raw observations in, actions in the data's units out."""
-    if out.is_dir() or (out.exists() and out.suffix.lower() not in (".pt2", ".onnx")):
-        raise UserError(f"{out} exists, and only a .pt2 or .onnx file is replaced; choose another --out")
-    require_replaceable(out, is_export)
-    policy = stored_policy(folder, builder)
-    from offpath_bench.runs.export import export_policy
-
-    show_export(export_policy(RunFolder(folder), policy, out))
+    show_export(exporting.export(folder, out, builder=checked_builder(folder, builder)))
     console.say(f"Policy: {out.resolve()}")
+
+
+def _announce(plan: single_run.SingleRun, device: str) -> None:
+    cell = plan.run.cell
+    if plan.logs:
+        show_ledger(summarize(plan.logs))
+    console.say(
+        f"Training {cell.algorithm} on {device}: {cell.updates:,} updates on "
+        f"{(~plan.steps.dropped).sum():,} transitions, with {plan.run.task.spaces}"
+    )
 
 
 def _toml_value(key: str, text: str) -> Any:

@@ -17,12 +17,17 @@ Builder = Annotated[
 ]
 
 
-def stored_policy(folder: Path, builder: str | None) -> Any:
-    # Refuses a wrong folder before torch is imported.
+def checked_builder(folder: Path, builder: str | None) -> Any:
+    """Refuses a wrong folder before torch is imported."""
     RunFolder(folder).stored_run()
     warn_of_divergence(RunFolder(folder).result())
+    return find_builder(builder) if builder else None
+
+
+def stored_policy(folder: Path, builder: str | None) -> Any:
+    function = checked_builder(folder, builder)
     use_one_thread()
-    return load_policy(folder, builder=find_builder(builder) if builder else None)
+    return load_policy(folder, builder=function)
 
 
 def warn_of_divergence(result: Result | None) -> None:

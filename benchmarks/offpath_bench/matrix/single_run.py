@@ -1,80 +1,111 @@
 """The one run of `offpath train`, and its folder. Loads without torch."""
 
-from contextlib import suppress
-from dataclasses import replace
-from pathlib import Path
+import json
+from dataclasses import dataclass, replace
 from typing import Any
 
 from offpath_bench.algorithms.registry import find_algorithm
-from offpath_bench.data.logs.dataset import Logs
+from offpath_bench.data.logs.dataset import Logs, Steps
+from offpath_bench.data.logs.loaded import read_for
 from offpath_bench.data.logs.reading import Reading
-from offpath_bench.data.logs.recipe import LogsRecipe, read_source
-from offpath_bench.matrix.file import checked_matrix
+from offpath_bench.data.logs.recipe import IN_MEMORY, LogsRecipe
+from offpath_bench.matrix.file import Matrix, checked_matrix
 from offpath_bench.matrix.plan import task_runs
 from offpath_bench.matrix.sweeps import count_variants
+from offpath_bench.runs.builders import is_unfiled
 from offpath_bench.runs.folder import RunFolder
 from offpath_bench.runs.run import Run
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.ownership import set_aside
-from offpath_bench.tasks.catalog import NO_TASK
+from offpath_bench.tasks.catalog import NO_TASK, mask_warnings
 
 DEFAULT_UPDATES = 20_000
 
 
+@dataclass(frozen=True)
+class SingleRun:
+    run: Run
+    steps: Steps
+    # As they were read, if the run has a source.
+    logs: Logs | None
+    # Those that the user has not been given yet.
+    warnings: list[str]
+
+    def begin(self, folder: RunFolder) -> Run:
+        """Put into the folder all that the training reads, and return the run that reads it."""
+        if folder.is_finished():
+            reason = (
+                f"{folder.policy_path} is gone or damaged, so training starts again and replaces the result"
+            )
+            set_aside([folder.result_path, folder.settings_path, folder.path / "curve.csv"], reason)
+        return folder.start_with_data(self.run, self.steps)
+
+
 def plan_single(
-    source: list[str],
+    source: Any,
     reading: Reading,
-    task: str,
-    algorithm: str,
+    task: str | None,
+    algorithm: str | None,
     options: dict[str, Any],
     updates: int,
     seed: int,
-) -> tuple[Run, Logs]:
+) -> SingleRun:
+    if source is None or algorithm is None:
+        raise UserError("training needs logs and an algorithm, unless it goes on from a run")
+    # Bad settings are refused before a large source is read.
+    _matrix(algorithm, options, updates, seed, task or NO_TASK)
+    chosen = find_algorithm(algorithm)
+    read = read_for(source, reading, task, discrete="continuous" not in chosen.paper, clones=chosen.clones)
+    run = plan_run(read.recipe, algorithm, options, updates, seed)
+    return SingleRun(run, read.logs.steps, read.logs, read.new_warnings + mask_warnings(run.task))
+
+
+def plan_run(recipe: LogsRecipe, algorithm: str, options: dict[str, Any], updates: int, seed: int) -> Run:
+    """With the algorithm's preset for logs, and in the recipe's task. No file is read."""
+    matrix = _matrix(algorithm, options, updates, seed, recipe.task)
+    (run,) = task_runs(matrix, matrix.grid[0], recipe.task, recipe)
+    if run.skip_reason:
+        choices = (
+            "continuous" not in find_algorithm(algorithm).paper
+            and not recipe.spaces.actions.choices
+            and recipe.task == NO_TASK
+        )
+        raise UserError(
+            run.skip_reason + ". If they are choices, name their columns in --categorical" * choices
+        )
+    # Such a builder's name has the checksum of its code.
+    cell = replace(run.cell, revision=1) if is_unfiled(algorithm) else run.cell
+    return replace(run, cell=cell, alone=True)
+
+
+def _matrix(algorithm: str, options: dict[str, Any], updates: int, seed: int, task: str) -> Matrix:
     chosen = find_algorithm(algorithm)
     if not chosen.offline:
         raise UserError(f"{algorithm} needs to collect its own data")
+    options, updates, seed = _as_in_toml([options, updates, seed])
+    if not isinstance(options, dict):
+        raise UserError(f"options must be a dict, got {options!r}")
+    if type(updates) is not int or updates < 1:
+        raise UserError(f"updates must be a whole number of at least 1, got {updates!r}")
     if count_variants(options) > 1:
         raise UserError("an option has several values; a sweep needs a matrix")
     grid = {
         "algorithms": [algorithm],
         "tasks": [task],
         "updates": updates,
-        "data": {"source": source},
+        "data": {"source": IN_MEMORY},
         "fqe": {"updates": 0},
         "options": {algorithm: chosen.logs_preset(updates) | options},
     }
-    matrix = checked_matrix({"name": "train", "seeds": [seed], "grid": [grid]}, "bad settings")
-    logs = read_source(source, reading, task, discrete="continuous" not in chosen.paper, clones=chosen.clones)
-    (run,) = task_runs(matrix, matrix.grid[0], task, LogsRecipe.of(logs, source, reading, task))
-    if run.skip_reason:
-        choices = "continuous" not in chosen.paper and not logs.spaces.actions.choices and task == NO_TASK
-        raise UserError(
-            run.skip_reason + ". If they are choices, name their columns in --categorical" * choices
-        )
-    return replace(run, alone=True), logs
+    return checked_matrix({"name": "train", "seeds": [seed], "grid": [grid]}, "bad settings")
 
 
-def require_own_folder(run: Run, out: Path) -> None:
-    """So that neither another run nor a user's file is written over."""
-    if not out.exists() or (out.is_dir() and all(each.name.startswith(".") for each in out.iterdir())):
-        return
-    with suppress(OSError, UserError, KeyError):
-        if RunFolder(out).settings()["run_id"] == run.id:
-            return
-    raise UserError(f"{out} holds other files, or a run with other data or settings; choose another --out")
+def _as_in_toml(settings: Any) -> Any:
+    """Tuples become lists, and NumPy's numbers Python's."""
 
+    def plain(value: Any) -> Any:
+        if not hasattr(value, "tolist"):
+            raise UserError(f"a setting is a number, text or a list of them, not a {type(value).__name__}")
+        return value.tolist()
 
-def keep_result_without_policy(folder: RunFolder) -> None:
-    """Before it is trained again, perhaps to other figures."""
-    if folder.is_finished():
-        reason = f"{folder.policy_path} is gone or damaged, so training starts again and replaces the result"
-        set_aside([folder.result_path, folder.settings_path, folder.path / "curve.csv"], reason)
-
-
-def with_copied_data(run: Run, logs: Logs, folder: RunFolder) -> Run:
-    """The folder then holds all that an estimate needs, wherever the source goes."""
-    assert isinstance(run.cell.dataset, LogsRecipe)
-    folder.start(run)
-    logs.steps.save(folder.data_path)
-    recipe = replace(run.cell.dataset, copy=str(folder.data_path))
-    return replace(run, cell=replace(run.cell, dataset=recipe))
+    return json.loads(json.dumps(settings, default=plain))

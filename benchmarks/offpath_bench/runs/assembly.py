@@ -1,14 +1,15 @@
 """From runs to the objects that `fit` is handed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 
 from offpath_bench.algorithms.agent import Agent
-from offpath_bench.algorithms.blueprint import Blueprint, StandardizedPolicy
+from offpath_bench.algorithms.blueprint import StandardizedPolicy
 from offpath_bench.algorithms.registry import find_algorithm
 from offpath_bench.data.dataset import Dataset
+from offpath_bench.data.logs.dataset import Steps
 from offpath_bench.data.logs.recipe import LogsRecipe
 from offpath_bench.data.logs.tensors import as_tensordict
 from offpath_bench.data.store import read_dataset
@@ -16,6 +17,7 @@ from offpath_bench.evaluation.curve import Record
 from offpath_bench.regimes.catalog import REGIMES
 from offpath_bench.regimes.demonstrations import demonstrations
 from offpath_bench.regimes.recipe import DatasetRecipe
+from offpath_bench.runs.load import blueprint_of
 from offpath_bench.runs.run import Run
 from offpath_bench.support.errors import UserError
 from offpath_bench.tasks.envs import space_specs
@@ -33,31 +35,35 @@ class Assembly:
     dataset: Dataset | None = None
 
 
-def assemble(runs: Sequence[Run], device: torch.device) -> list[Assembly]:
-    """Each dataset is loaded once. One that is made must be in the cache already."""
+def assemble(
+    runs: Sequence[Run], device: torch.device, known: Mapping[LogsRecipe, Steps] | None = None
+) -> list[Assembly]:
+    """Each dataset is loaded once, unless it is `known`. One that is made must be in the cache already."""
     recipes = dict.fromkeys(run.cell.dataset for run in runs)
-    datasets = {recipe: load_dataset(recipe).checked_on(device) for recipe in recipes if recipe}
+    datasets = {recipe: load_dataset(recipe, known).checked_on(device) for recipe in recipes if recipe}
     return [
         _offline(run, datasets[run.cell.dataset], device) if run.cell.dataset else _online(run, device)
         for run in runs
     ]
 
 
-def load_dataset(recipe: DatasetRecipe | LogsRecipe) -> Dataset:
+def load_dataset(
+    recipe: DatasetRecipe | LogsRecipe, known: Mapping[LogsRecipe, Steps] | None = None
+) -> Dataset:
     if isinstance(recipe, DatasetRecipe):
         return read_dataset(recipe.folder)
     record = {"sha256": recipe.sha256, "mean_return": recipe.mean_return if recipe.has_reward else None}
     specs = space_specs(recipe.spaces, masked=bool(recipe.mask_names))
-    return Dataset(as_tensordict(recipe.read()), *specs, record)
-
-
-def _blueprint(run: Run) -> Blueprint:
-    return Blueprint(run.cell.algorithm, run.task, run.cell.options, run.cell.updates)
+    return Dataset(as_tensordict(known[recipe] if known else recipe.read()), *specs, record)
 
 
 def _offline(run: Run, dataset: Dataset, device: torch.device) -> Assembly:
     # Statistics of a growing dataset would tell the learner of steps that it has not seen yet.
-    blueprint, options, growing = _blueprint(run), run.cell.options, REGIMES[run.cell.regime].growing
+    blueprint, options, growing = (
+        blueprint_of(run, run.task),
+        run.cell.options,
+        REGIMES[run.cell.regime].growing,
+    )
     agent, policy = blueprint.build(run.seed, device, None if growing else dataset.return_range)
     statistics = None
     if isinstance(policy, StandardizedPolicy) and options["standardize_observations"] and not growing:
@@ -75,7 +81,7 @@ def _offline(run: Run, dataset: Dataset, device: torch.device) -> Assembly:
 
 
 def _online(run: Run, device: torch.device) -> Assembly:
-    blueprint, replay = _blueprint(run), find_algorithm(run.cell.algorithm).replay
+    blueprint, replay = blueprint_of(run, run.task), find_algorithm(run.cell.algorithm).replay
     (agent, policy), count = blueprint.build(run.seed, device), REGIMES[run.cell.regime].demonstrations
     source: Source
     if replay == "recent":

@@ -2,11 +2,12 @@
 
 import csv
 from contextlib import suppress
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 from zipfile import is_zipfile
 
+from offpath_bench.data.logs.dataset import Steps
 from offpath_bench.data.logs.recipe import LogsRecipe
 from offpath_bench.regimes.catalog import LOGS
 from offpath_bench.regimes.recipe import DatasetRecipe
@@ -20,6 +21,8 @@ from offpath_bench.tasks.spaces import Spaces
 # Covers every file in the folder.
 FORMAT_VERSION = 1
 MEMBERS_NAME = "members.json"
+# The further files of arrays that a run may have.
+EXTRAS = ("held_out", "episodes")
 PHASES = ("setup", "collection", "updates", "evaluation", "checkpoints")
 
 
@@ -73,6 +76,13 @@ class RunFolder:
         return self.path / "policy.npz"
 
     @property
+    def agent_path(self) -> Path:
+        return self.path / "agent.npz"
+
+    def extra_path(self, name: str) -> Path:
+        return self.path / f"{name}.npz"
+
+    @property
     def data_path(self) -> Path:
         """Only `offpath train` keeps its data."""
         return self.path / "training_data.npz"
@@ -89,15 +99,40 @@ class RunFolder:
     def result_path(self) -> Path:
         return self.path / "result.json"
 
-    def start(self, run: Run) -> None:
-        """Record the resolved settings, and clear what an earlier attempt left."""
+    def require_free_for(self, run: Run) -> None:
+        """So that neither another run nor a user's file is written over."""
+        out = self.path
+        if not out.exists() or (out.is_dir() and all(each.name.startswith(".") for each in out.iterdir())):
+            return
+        with suppress(OSError, UserError, KeyError):
+            if self.settings()["run_id"] == run.id:
+                return
+        raise UserError(
+            f"{out} holds other files, or a run with other data or settings; choose another --out"
+        )
+
+    def start_with_data(self, run: Run, steps: Steps, task: Task | None = None) -> Run:
+        """The run as one that reads the folder's own copy of its logs, wherever their source goes."""
+        assert isinstance(run.cell.dataset, LogsRecipe)
+        run = replace(
+            run, cell=replace(run.cell, dataset=replace(run.cell.dataset, copy=str(self.data_path)))
+        )
+        self.start(run, task)
+        steps.save(self.data_path)
+        return run
+
+    def start(self, run: Run, task: Task | None = None) -> None:
+        """Record the resolved settings, and clear what an earlier attempt left.
+
+        A loaded run gives its `task`, so that its stored name imports nothing.
+        """
         for stale in (self.result_path, self.error_path):
             stale.unlink(missing_ok=True)
         labels = {"run_id": run.id, "matrix": run.matrix, "variant": run.variant, "seed": run.seed}
-        spaces = run.task.spaces and asdict(run.task.spaces)
+        spaces = (task or run.task).spaces
         write_json(
             self.settings_path,
-            {**labels, **asdict(run.cell), "spaces": spaces, "versions": versions()},
+            {**labels, **asdict(run.cell), "spaces": spaces and asdict(spaces), "versions": versions()},
             FORMAT_VERSION,
         )
 

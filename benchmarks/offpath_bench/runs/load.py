@@ -10,30 +10,45 @@ from tensordict.nn import TensorDictModuleBase
 from offpath_bench.algorithms.blueprint import Blueprint, Builder, StandardizedPolicy
 from offpath_bench.algorithms.registry import ALGORITHMS
 from offpath_bench.runs.folder import RunFolder
-from offpath_bench.runs.run import with_masks_of
+from offpath_bench.runs.learned import Arrays, read_arrays
+from offpath_bench.runs.run import Run, with_masks_of
 from offpath_bench.support.errors import UserError
-from offpath_bench.support.weights import load_weights
+from offpath_bench.tasks.catalog import Task
 
 
 def load(path: Path, device: str, builder: Builder | None) -> TensorDictModuleBase:
     folder = RunFolder(path)
-    cell = folder.stored_run().cell
+    run = loadable_run(folder, builder)
+    blueprint = blueprint_of(run, with_masks_of(run.cell.dataset, folder.stored_task()))
+    return policy_with(read_arrays(folder.policy_path), blueprint, torch.device(device), builder)
+
+
+def loadable_run(folder: RunFolder, builder: Builder | None) -> Run:
+    run = folder.stored_run()
     if not folder.has_policy():
         raise UserError(
             f"{folder.policy_path} is gone or damaged. To train it again, delete {folder.result_path.name} "
             "beside it, and repeat the command that made it"
         )
     # A name in a stored file must not decide what code runs.
-    if builder is None and cell.algorithm not in ALGORITHMS:
+    if builder is None and run.cell.algorithm not in ALGORITHMS:
         raise UserError(
-            f"{path} was trained by {cell.algorithm}; pass that function as `builder`, or with --builder"
+            f"{folder.path} was trained by {run.cell.algorithm}; "
+            "pass that function as `builder`, or with --builder"
         )
-    task = with_masks_of(cell.dataset, folder.stored_task())
-    policy = Blueprint(cell.algorithm, task, cell.options, cell.updates).blank_policy(
-        torch.device(device), builder
-    )
-    load_weights(policy, folder.policy_path)
-    if task.mask_size:
+    return run
+
+
+def blueprint_of(run: Run, task: Task) -> Blueprint:
+    return Blueprint(run.cell.algorithm, task, run.cell.options, run.cell.updates)
+
+
+def policy_with(
+    weights: Arrays, blueprint: Blueprint, device: torch.device, builder: Builder | None
+) -> TensorDictModuleBase:
+    policy = blueprint.blank_policy(device, builder)
+    policy.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
+    if blueprint.task.mask_size:
         policy.register_forward_pre_hook(_check_mask, with_kwargs=True)
     return policy
 

@@ -10,23 +10,36 @@ import torch
 from tensordict import TensorDict
 
 from offpath_bench.algorithms.blueprint import Builder
-from offpath_bench.data.logs.recipe import LogsRecipe
 from offpath_bench.data.logs.spaces.requests import read_request
-from offpath_bench.runs.folder import RunFolder
-from offpath_bench.runs.load import load
+from offpath_bench.runs.contents import Contents
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.streams import greedy
 
 # BCQ holds several candidates for each row.
 ROWS_AT_ONCE = 4096
+COUNTS = ("updates", "iterations", "env_steps", "data_steps")
 
 
 class TrainedRun:
-    def __init__(self, path: Path, device: str, builder: Builder | None) -> None:
-        logs = RunFolder(path).stored_run().cell.dataset
-        if not isinstance(logs, LogsRecipe):
-            raise UserError(f"{path} was not trained on logs, so it has no columns; use load_policy")
-        self._logs, self._device, self._policy = logs, torch.device(device), load(path, device, builder)
+    """What `train` and `load_run` return. It is held in memory, and never changes."""
+
+    def __init__(self, contents: Contents) -> None:
+        self._contents, self._logs = contents, contents.recipe
+        self._device, self._policy = contents.device, contents.policy
+
+    def __repr__(self) -> str:
+        run, status = self._contents.run, self._contents.result.status
+        return f"<TrainedRun {run.id}: {run.cell.algorithm}, {run.cell.updates:,} updates, {status}>"
+
+    @property
+    def curve(self) -> pd.DataFrame:
+        """The loss's terms at a few points of the training, and the return if the run had a task."""
+        points = pd.DataFrame(self._contents.curve).dropna(axis="columns", how="all").astype(float)
+        return points.astype({name: int for name in COUNTS if name in points})
+
+    def save(self, folder: str | Path) -> None:
+        """Write the folder that `offpath train` would, with a copy of the logs."""
+        self._contents.save(Path(folder))
 
     def predict(self, frame: pd.DataFrame | Mapping[str, Any], *, seed: int = 0) -> pd.DataFrame:
         """An action for each row, under the names of the log's action columns.
@@ -53,3 +66,12 @@ class TrainedRun:
             )
             answers = pd.DataFrame(kept, columns=names)
         return answers.set_axis(frame.index if isinstance(frame, pd.DataFrame) else range(len(answers)))
+
+
+def contents_of(run: TrainedRun | str | Path, builder: Builder | None = None) -> Contents:
+    """Of a run, or of its folder."""
+    if isinstance(run, TrainedRun):
+        return run._contents
+    if not isinstance(run, str | Path):
+        raise UserError(f"a run is what train or load_run returns, or a folder; got {type(run).__name__}")
+    return Contents.load(Path(run), builder=builder)

@@ -6,8 +6,11 @@ The first release put no mark on its files, so each kind is known by what every 
 import mmap
 import re
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from offpath_bench.support import console
 from offpath_bench.support.errors import UserError
@@ -16,6 +19,16 @@ from offpath_bench.support.files import checksum, digest, replacing
 ASIDE_NAME = "replaced"
 # Part of how a report's pictures are known.
 REPORT_DPI = 130
+
+
+@contextmanager
+def sole_writer(out: Path) -> Iterator[None]:
+    out.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(out / ".lock", timeout=0):
+            yield
+    except Timeout:
+        raise UserError(f"another offpath command is writing to {out}") from None
 
 
 def has_content(path: Path) -> bool:

@@ -38,9 +38,9 @@ def fit(
     one seed for all the agents, or a list with one for each.
     """
     listed: list[Any] = list(agents) if isinstance(agents, list | tuple) else [agents]
-    _require_settings(listed, updates, compile, precision)
-    if not isinstance(callbacks, list | tuple) or not all(isinstance(each, Callback) for each in callbacks):
-        raise UserError("callbacks must be a list of instances of offpath_bench.Callback")
+    _require_settings(listed, updates)
+    require_method(compile, precision)
+    require_callbacks(callbacks)
     device = listed[0].optimizer.param_groups[0]["params"][0].device
     seeds, datasets = [int(each) for each in _for_each(listed, seed, "seeds")], dict[int, Dataset]()
     members = [
@@ -53,7 +53,7 @@ def fit(
     return training
 
 
-def _require_settings(agents: list[Any], updates: Any, compile: str, precision: str) -> None:
+def _require_settings(agents: list[Any], updates: Any) -> None:
     if not agents or not all(isinstance(each, Agent) for each in agents):
         raise UserError("fit takes an offpath_bench.Agent, or a list of them")
     weights = [id(each.optimizer.param_groups[0]["params"][0]) for each in agents]
@@ -61,6 +61,14 @@ def _require_settings(agents: list[Any], updates: Any, compile: str, precision: 
         raise UserError("two of the agents have the same weights; build each on networks of its own")
     if not isinstance(updates, Integral) or updates < 1:
         raise UserError(f"updates must be a whole number of at least 1, got {updates!r}")
+
+
+def require_callbacks(callbacks: Any) -> None:
+    if not isinstance(callbacks, list | tuple) or not all(isinstance(each, Callback) for each in callbacks):
+        raise UserError("callbacks must be a list of instances of offpath_bench.Callback")
+
+
+def require_method(compile: str, precision: str) -> None:
     for name, value, kind in (("compile", compile, Compile), ("precision", precision, Precision)):
         if value not in get_args(kind):
             raise UserError(f"{name} must be one of {', '.join(get_args(kind))}; got {value!r}")

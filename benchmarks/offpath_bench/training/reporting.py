@@ -23,16 +23,24 @@ class Progress(Callback):
 
 
 class Logging(Callback):
-    """Sends one member's figures to one of TorchRL's loggers, until that fails."""
+    """Sends one member's figures to one of TorchRL's loggers, until that fails.
 
-    def __init__(self, member: int, kind: str, folder: Path, name: str, settings: dict[str, Any]) -> None:
-        self.member, self.kind, self.logger = member, kind, None
+    A logger that is given by its name is made in `folder`, and closed at the end. Any other stays open.
+    """
+
+    def __init__(
+        self, member: int, logger: Any, settings: dict[str, Any], folder: Path | None = None, name: str = ""
+    ) -> None:
+        self.member, self.logger, self.is_own = member, logger, isinstance(logger, str)
+        self.kind = logger if self.is_own else type(logger).__name__
         with self._guarded():
-            from torchrl.record.loggers import get_logger
+            if self.is_own:
+                from torchrl.record.loggers import get_logger
 
-            folder.mkdir(parents=True, exist_ok=True)
-            # A population has a logger for each member at once.
-            self.logger = get_logger(kind, str(folder), name, wandb_kwargs={"reinit": "create_new"})
+                assert folder is not None
+                folder.mkdir(parents=True, exist_ok=True)
+                # A population has a logger for each member at once.
+                self.logger = get_logger(logger, str(folder), name, wandb_kwargs={"reinit": "create_new"})
             self.logger.log_hparams(
                 {key: each if isinstance(each, int | float) else str(each) for key, each in settings.items()}
             )
@@ -43,7 +51,7 @@ class Logging(Callback):
             self.log("train", {name: term.double().mean().item() for name, term in terms}, training.done)
 
     def on_end(self, training: Training) -> None:
-        if self.logger is not None:
+        if self.logger is not None and self.is_own:
             with self._guarded():
                 self.logger.close()
 

@@ -1,14 +1,14 @@
 """Logs with action masks or an encoding, and runs on them."""
 
 from dataclasses import replace
-from unittest.mock import patch
 
 import numpy as np
 
 from offpath_bench.algorithms.registry import ALGORITHMS
 from offpath_bench.data.logs.dataset import Steps
 from offpath_bench.data.logs.reading import Reading
-from offpath_bench.matrix.single_run import plan_single, with_copied_data
+from offpath_bench.data.logs.recipe import LogsRecipe
+from offpath_bench.matrix.single_run import plan_run
 from offpath_bench.runs.folder import RunFolder
 from offpath_bench.runs.train import train
 from offpath_bench.tasks.catalog import NO_TASK
@@ -50,9 +50,10 @@ def random_logs(width=3, choices=4, masked=True, **facts):
 
 
 def run_on(logs, out, algorithm, updates=2, task=NO_TASK, seed=0, **options):
-    with patch("offpath_bench.matrix.single_run.read_source", return_value=logs):
-        run, _ = plan_single(__file__, Reading(), task, algorithm, SMALL | options, updates, seed)
-    return with_copied_data(run, logs, RunFolder(out))
+    recipe = LogsRecipe.of(logs, __file__, Reading(), task)
+    return RunFolder(out).start_with_data(
+        plan_run(recipe, algorithm, SMALL | options, updates, seed), logs.steps
+    )
 
 
 def trained_on(logs, out, algorithm, **settings):

@@ -8,9 +8,8 @@ import pytest
 import torch
 from tensordict import TensorDict
 
-from offpath_bench import load_policy
+from offpath_bench import export, load_policy
 from offpath_bench.algorithms.registry import ALGORITHMS
-from offpath_bench.runs.export import export_policy
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.ownership import is_export
 from offpath_bench.support.streams import greedy
@@ -51,7 +50,7 @@ def test_every_offline_algorithm_exports_to_both_formats(tmp_path):
         folder = trained(tmp_path / "runs", cell)
         policy = load_policy(folder.path)
         for suffix in ("pt2", "onnx"):
-            shapes = export_policy(folder, policy, tmp_path / f"{number}.{suffix}")["inputs"]
+            shapes = export(folder.path, tmp_path / f"{number}.{suffix}")["inputs"]
             assert is_export(tmp_path / f"{number}.{suffix}")
         assert ("noise" in shapes) == (run.cell.algorithm in ("bcq", "vae_bc"))
         observation = torch.randn(50, *shapes["observation"])
@@ -68,4 +67,4 @@ def test_every_offline_algorithm_exports_to_both_formats(tmp_path):
 def test_a_policy_with_memory_is_refused(tmp_path):
     folder = trained(tmp_path, grid("pcl", "Copy", "online", updates=2))
     with pytest.raises(UserError, match="vector observations"):
-        export_policy(folder, load_policy(folder.path), tmp_path / "policy.pt2")
+        export(folder.path, tmp_path / "policy.pt2")

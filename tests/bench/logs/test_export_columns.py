@@ -13,10 +13,9 @@ import torch
 from tensordict import TensorDict
 from torchrl.data import Composite
 
-from offpath_bench import load_policy
+from offpath_bench import export, load_policy
 from offpath_bench.algorithms.bc.build import build
 from offpath_bench.data.logs.encoding import Encoding, Input
-from offpath_bench.runs.export import export_policy
 from offpath_bench.runs.export.columns import action_values, given_as
 from offpath_bench.runs.folder import RunFolder
 from offpath_bench.support.streams import greedy
@@ -56,7 +55,7 @@ def ward_logs(choices=(), masked=False):
 
 def exported(folder, path, builder=None):
     """The program as a function of arrays, and the metadata in its file."""
-    export_policy(folder, load_policy(folder.path, builder=builder), path)
+    export(folder.path, path, builder=builder)
     if path.suffix == ".pt2":
         stored = {"offpath.json": ""}
         module = torch.export.load(path, extra_files=stored).module()
@@ -135,7 +134,7 @@ def test_the_metadata_says_how_to_call_the_program(program):
 
 @pytest.mark.long
 def test_a_program_and_its_checks_need_torch_alone(dosing, tmp_path):
-    export_policy(dosing, load_policy(dosing.path), tmp_path / "policy.pt2")
+    export(dosing.path, tmp_path / "policy.pt2")
     outside = subprocess.run([sys.executable, "-c", OUTSIDER], cwd=tmp_path, capture_output=True, text=True)
     assert outside.stdout == "[[0, 20]]\n", outside.stderr
     assert "'stage' is NaN or a category that the logs did not have" in outside.stderr

@@ -1,17 +1,18 @@
 """Logs as a TorchRL replay buffer."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torchrl.data import Composite, TensorDictReplayBuffer, TensorSpec, TensorStorage
 from torchrl.data.replay_buffers import ImmutableDatasetWriter, Sampler
 
-from offpath_bench.data.logs.reading import checked_reading
-from offpath_bench.data.logs.sources import read_logs
+from offpath_bench.data.logs.dataset import Logs
+from offpath_bench.data.logs.loaded import ReadLogs, read_for
+from offpath_bench.data.logs.reading import Reading
+from offpath_bench.data.logs.recipe import LogsRecipe
 from offpath_bench.data.logs.summary import summarize
 from offpath_bench.data.logs.tensors import as_tensordict
-from offpath_bench.tasks.catalog import find_task
 from offpath_bench.tasks.envs import space_specs
 
 
@@ -22,15 +23,31 @@ class LoadedLogs:
     action_spec: TensorSpec
     # What `offpath data inspect --json` prints.
     summary: dict[str, Any]
+    _read: ReadLogs = field(repr=False, compare=False)
+
+    @property
+    def _logs(self) -> Logs:
+        return self._read.logs
+
+    @property
+    def _recipe(self) -> LogsRecipe:
+        return self._read.recipe
 
 
-def load(
-    source: Any, task: str | None, batch_size: int, sampler: Sampler | None, options: dict[str, Any]
+def as_loaded(
+    given: Any,
+    reading: Reading | None = None,
+    task: str | None = None,
+    discrete: bool = False,
+    clones: bool = False,
+    batch_size: int = 256,
+    sampler: Sampler | None = None,
 ) -> LoadedLogs:
-    reading = checked_reading(options)
-    logs = read_logs(source, reading, find_task(task) if task else None)
-    for warning in logs.warnings:
+    """From a source, or from loaded logs. Its warnings point at the caller's caller."""
+    read = read_for(given, reading, task, discrete, clones)
+    for warning in read.new_warnings:
         warnings.warn(warning, stacklevel=3)
+    logs = read.logs
     steps = as_tensordict(logs.steps)
     if not logs.has_reward:
         # A loss that needs one then says so, where zeros would train it in silence.
@@ -40,4 +57,4 @@ def load(
     buffer = TensorDictReplayBuffer(
         storage=TensorStorage(steps), writer=ImmutableDatasetWriter(), sampler=sampler, batch_size=batch_size
     )
-    return LoadedLogs(buffer, *space_specs(logs.spaces, masked=bool(logs.mask_names)), summarize(logs))
+    return LoadedLogs(buffer, *space_specs(logs.spaces, masked=bool(logs.mask_names)), summarize(logs), read)

@@ -1,13 +1,13 @@
 """Logs as a run's dataset. Loads without torch or pandas."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 from zipfile import BadZipFile
 
 from offpath_bench.data.logs.dataset import Logs, Steps
 from offpath_bench.data.logs.encoding import Encoding
-from offpath_bench.data.logs.locations import Paths, listed_paths, locate, shown
+from offpath_bench.data.logs.locations import listed_paths, locate, shown
 from offpath_bench.data.logs.provenance import Provenance
 from offpath_bench.data.logs.reading import Reading
 from offpath_bench.support.errors import UserError
@@ -15,8 +15,13 @@ from offpath_bench.support.files import digest, slug
 from offpath_bench.tasks.catalog import NO_TASK, find_task
 from offpath_bench.tasks.spaces import Spaces
 
+if TYPE_CHECKING:
+    from offpath_bench.data.logs.sources import LogSource
+
 # How the first release read every source.
 FIRST_READING = {"ends": "cut", "layout": "steps"}
+# The source of logs that came as a DataFrame or as arrays.
+IN_MEMORY = "<in memory>"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,16 +47,18 @@ class LogsRecipe:
     warnings: list[str] = field(compare=False)
 
     @classmethod
-    def of(cls, logs: Logs, source: Paths, reading: Reading, task: str) -> Self:
-        located = [str(locate(each)) for each in listed_paths(source)]
+    def of(cls, logs: Logs, source: "LogSource", reading: Reading, task: str) -> Self:
+        located = (
+            [str(locate(each)) for each in listed_paths(source)]
+            if isinstance(source, str | Path | list | tuple)
+            else [IN_MEMORY]
+        )
         return cls(
-            sha256=logs.steps.sha256,
+            **_facts(logs.steps),
             spaces=logs.spaces,
             source=located if len(located) > 1 else located[0],
             reading=reading.model_dump(include=set(Reading.model_fields), exclude_defaults=True),
             task=task,
-            mean_return=float(logs.steps.returns().mean()),
-            longest_episode=int(logs.steps.lengths.max()),
             observation_names=logs.observation_names,
             action_names=logs.action_names,
             encoding=logs.encoding,
@@ -71,6 +78,10 @@ class LogsRecipe:
             settings["reading"] = stored["reading"] | FIRST_READING | {"columns": columns}
         return cls(**settings)
 
+    def with_steps(self, steps: Steps) -> Self:
+        """For other steps in the same columns, such as some of the episodes. No file holds just those."""
+        return replace(self, **_facts(steps), source=IN_MEMORY, copy=None)
+
     @property
     def identity(self) -> dict[str, Any]:
         labels = {"encoding": asdict(self.encoding)} if self.encoding else {}
@@ -87,6 +98,8 @@ class LogsRecipe:
                 steps = Steps.load(Path(self.copy))
             except (BadZipFile, EOFError, KeyError) as error:
                 raise UserError(f"{self.copy} is damaged: {error}") from error
+        elif self.source == IN_MEMORY:
+            raise UserError("the run's training_data.npz is gone, and its logs came from no file")
         else:
             steps = read_source(
                 self.source,
@@ -100,8 +113,16 @@ class LogsRecipe:
         return steps
 
 
+def _facts(steps: Steps) -> dict[str, Any]:
+    return {
+        "sha256": steps.sha256,
+        "mean_return": float(steps.returns().mean()),
+        "longest_episode": int(steps.lengths.max()),
+    }
+
+
 def read_source(
-    source: Paths, reading: Reading, task: str, discrete: bool = False, clones: bool = False
+    source: "LogSource", reading: Reading, task: str, discrete: bool = False, clones: bool = False
 ) -> Logs:
     from offpath_bench.data.logs.sources import read_logs
 

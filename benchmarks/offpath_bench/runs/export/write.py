@@ -12,10 +12,10 @@ from torch import nn
 
 from offpath_bench.algorithms.blueprint import StandardizedPolicy
 from offpath_bench.data.logs.recipe import LogsRecipe
+from offpath_bench.runs.contents import Contents
 from offpath_bench.runs.export.checks import name_checks
 from offpath_bench.runs.export.columns import describe_columns
 from offpath_bench.runs.export.programs import EncodedPolicy, MaskedPolicy, TensorPolicy
-from offpath_bench.runs.folder import RunFolder
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.files import replacing
 from offpath_bench.support.streams import greedy
@@ -28,9 +28,9 @@ METADATA_NAME = "offpath.json"
 EXAMPLE_BATCH = 7
 
 
-def export_policy(folder: RunFolder, policy: nn.Module, path: Path) -> dict[str, Any]:
+def export_policy(contents: Contents, path: Path) -> dict[str, Any]:
     """Write ONNX for a name in .onnx, and otherwise a `torch.export` program. Returns its metadata."""
-    run, spaces = folder.stored_run(), folder.stored_task().spaces
+    run, spaces, policy = contents.run, contents.task.spaces, contents.policy
     if spaces is None or not isinstance(policy, StandardizedPolicy):
         raise UserError(
             f"only a policy on vector observations can be exported, and this one is for {run.cell.task}"

@@ -1,0 +1,142 @@
+"""Training one policy on logs. Loads without torch."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+from offpath_bench.data.logs.reading import checked_reading
+from offpath_bench.matrix.single_run import DEFAULT_UPDATES, SingleRun, plan_single
+from offpath_bench.runs.builders import name_of, own_builder
+from offpath_bench.runs.folder import Result, RunFolder
+from offpath_bench.support.devices import resolve_devices
+from offpath_bench.support.errors import UserError, unknown
+from offpath_bench.support.ownership import sole_writer
+from offpath_bench.support.progress import progress_of
+from offpath_bench.support.threads import like_a_command
+from offpath_bench.training.method import CHECKPOINT_SECONDS, Compile, LoggerName, Method, Precision
+
+if TYPE_CHECKING:
+    import torch
+    from torchrl.record.loggers import Logger
+
+    from offpath_bench.algorithms.blueprint import Builder
+    from offpath_bench.data.logs.buffer import LoadedLogs
+    from offpath_bench.data.logs.sources import LogSource
+    from offpath_bench.runs.contents import Contents
+    from offpath_bench.runs.trained import TrainedRun
+    from offpath_bench.training.loop import Callback
+
+
+def train(
+    logs: "LoadedLogs | LogSource | None" = None,
+    algorithm: "str | Builder | None" = None,
+    *,
+    updates: int = DEFAULT_UPDATES,
+    options: dict[str, Any] | None = None,
+    seed: int = 0,
+    out: str | Path | None = None,
+    logger: "LoggerName | Logger | None" = None,
+    callbacks: "Sequence[Callback]" = (),
+    task: str | None = None,
+    device: "str | torch.device" = "auto",
+    compile: Compile = "auto",
+    precision: Precision = "float32",
+    checkpoint_seconds: float = CHECKPOINT_SECONDS,
+    **reading: Any,
+) -> "TrainedRun":
+    """Train a policy in this process, as `offpath train` does.
+
+    `logs` is what `load_logs` returns, or any source that it takes, with its options as further arguments.
+    `algorithm` is a name from `offpath list`, or a builder. With a `task`, the policy is scored as it learns.
+
+    Without `out`, no file is written. With it, the same call resumes the run or loads the finished one.
+    `logger` is one of TorchRL's, or the name of one that writes to `out`.
+    """
+    import torch
+
+    from offpath_bench.runs.trained import TrainedRun
+    from offpath_bench.training.fit import require_callbacks, require_method
+
+    require_callbacks(callbacks)
+    require_method(compile, precision)
+    _require_logger(logger, out)
+    # The compiler keeps a cache on disk.
+    method = Method("off" if compile == "auto" and out is None else compile, precision)
+    with like_a_command():
+        name = algorithm if isinstance(algorithm, str | None) else name_of(algorithm)
+        plan = plan_single(logs, checked_reading(reading), task, name, options or {}, updates, seed)
+        for warning in plan.warnings:
+            warnings.warn(warning, stacklevel=2)
+        chosen = torch.device(resolve_devices(str(device))[0])
+        if out is None:
+            contents = _in_memory(plan, chosen, method, logger, callbacks)
+        else:
+            contents = _in_folder(plan, Path(out), chosen, method, logger, callbacks, checkpoint_seconds)
+    if contents.result.status == "diverged":
+        warnings.warn(f"training diverged: {contents.result.reason}", stacklevel=2)
+    return TrainedRun(contents)
+
+
+def _require_logger(logger: Any, out: str | Path | None) -> None:
+    if isinstance(logger, str) and logger not in get_args(LoggerName):
+        raise UserError(unknown("logger", logger, get_args(LoggerName)))
+    if isinstance(logger, str) and out is None:
+        raise UserError(
+            f"the {logger} logger writes to the run's folder; give `out`, or a logger that you made"
+        )
+    if not isinstance(logger, str | None) and not hasattr(logger, "log_scalar"):
+        raise UserError(f"logger must be one of TorchRL's, or its name; got {type(logger).__name__}")
+
+
+def _in_memory(
+    plan: SingleRun, device: "torch.device", method: Method, logger: Any, callbacks: "Sequence[Callback]"
+) -> "Contents":
+    from offpath_bench.runs.in_memory import logged_settings, train_in_memory
+    from offpath_bench.training.reporting import Logging
+
+    loggers = [] if logger is None else [Logging(0, logger, logged_settings(plan.run))]
+    with progress_of(f"training {plan.run.cell.algorithm}") as report:
+        (contents,) = train_in_memory(
+            [plan.run], plan.steps, device, report, method, callbacks=callbacks, loggers=loggers
+        )
+    _require_success(contents.result)
+    return contents
+
+
+def _in_folder(
+    plan: SingleRun,
+    out: Path,
+    device: "torch.device",
+    method: Method,
+    logger: Any,
+    callbacks: "Sequence[Callback]",
+    checkpoint_seconds: float,
+) -> "Contents":
+    from offpath_bench.runs.contents import Contents
+    from offpath_bench.runs.train import train
+
+    name, folder = plan.run.cell.algorithm, RunFolder(out.resolve())
+    RunFolder(out).require_free_for(plan.run)
+    with sole_writer(out):
+        if not folder.has_policy():
+            with progress_of(f"training {name}") as report:
+                runs = [plan.begin(folder)]
+                train(
+                    runs,
+                    folder.path,
+                    device,
+                    report,
+                    checkpoint_seconds,
+                    method,
+                    logger=logger,
+                    callbacks=callbacks,
+                )
+    _require_success(folder.result())
+    return replace(Contents.load(out, device, own_builder(name)), known_steps=plan.steps)
+
+
+def _require_success(result: Result | None) -> None:
+    if result and result.status == "failed":
+        raise RuntimeError(f"training failed: {result.reason}")
