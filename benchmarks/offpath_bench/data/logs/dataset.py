@@ -71,6 +71,13 @@ class Steps:
         rows = np.flatnonzero(~self.dropped)
         return rows, (self.ends | np.roll(self.dropped, -1))[rows]
 
+    def of_episodes(self, indices: np.ndarray) -> Self:
+        """These episodes, in this order. An index may repeat."""
+        lengths = self.lengths[indices]
+        shifts = self.lengths.cumsum()[indices] - lengths.cumsum()
+        rows = np.arange(lengths.sum()) + np.repeat(shifts, lengths)
+        return type(self)(**{name: array[rows] for name, array in self._arrays().items()})
+
     @cached_property
     def sha256(self) -> str:
         digest = hashlib.sha256()

@@ -14,7 +14,7 @@ from offpath_bench.data.logs.columns.cells import column_names, read_cells
 from offpath_bench.data.logs.columns.roles import listed
 from offpath_bench.data.logs.encoding import Label
 from offpath_bench.data.logs.reading import MAX_MAGNITUDE
-from offpath_bench.data.logs.recipe import LogsRecipe
+from offpath_bench.data.logs.spaces.decoding import Columns
 from offpath_bench.data.logs.spaces.observations import encoded
 from offpath_bench.data.tables.frames import read_in_memory
 from offpath_bench.data.tables.labels import factorized
@@ -23,39 +23,19 @@ from offpath_bench.data.tables.table import Table
 from offpath_bench.support.errors import UserError
 
 
-def read_request(source: pd.DataFrame | Mapping[str, Any], logs: LogsRecipe) -> dict[str, np.ndarray]:
+def read_request(source: pd.DataFrame | Mapping[str, Any], logs: Columns) -> dict[str, np.ndarray]:
     """The encoded observations, and the action masks if the log had any."""
-    names, inputs = logs.observation_names, logs.encoding.inputs_for(logs.observation_names)
-    wanted = {each for name in names + logs.mask_names for each in (name, _vector_name(name))}
-
-    def choose(present: Sequence[str], _: Sequence[str]) -> dict[str, Any]:
-        if twice := [name for name in wanted if present.count(name) > 1]:
-            raise UserError(f"the column {twice[0]!r} is there twice")
-        return dict.fromkeys(wanted, "any")
-
     if not isinstance(source, pd.DataFrame | Mapping):
         raise TypeError(f"the rows are a DataFrame or a mapping of arrays, not a {type(source).__name__}")
-    table = read_in_memory(source, choose)
-    if len({cells.shape[:1] for cells in table.columns.values()}) > 1 or any(
-        not each.size or not each.ndim for each in table.columns.values()
-    ):
-        raise UserError("each column must have the same number of rows, and at least one")
-    categorical = {name for name, each in zip(names, inputs, strict=True) if each.categories}
-    columns = _columns(table, names, "observation", categorical)
-    labels: dict[int, list[Label]] = {}
-    for index, name in enumerate(names):
-        if name in categorical:
-            codes, labels[index] = factorized(columns[index], verbatim=set(inputs[index].categories))
-            labels[index] = _as_logged(name, labels[index], inputs[index].categories, -1 in codes)
-            columns[index] = np.where(codes < 0, np.nan, codes)
-        elif (bad := np.abs(columns[index]) > np.float64(MAX_MAGNITUDE)).any():
-            raise UserError(f"{table.where(name)(int(bad.argmax()))} is not within ±{MAX_MAGNITUDE:g}")
-    values = np.column_stack(columns).astype(np.float32)
-    request = {
-        "observation": encoded(values, labels, inputs, lambda row, column: table.where(names[column])(row))
-    }
+    table = table_of(source, logs.observation_names + logs.mask_names)
+    try:
+        request = {"observation": read_observations(table, logs)}
+    finally:
+        # They may explain an error.
+        for warning in table.warnings:
+            warnings.warn(warning, stacklevel=3)
     if logs.mask_names:
-        masks = np.column_stack(_columns(table, logs.mask_names, "action_mask", set()))
+        masks = np.column_stack(read_columns(table, logs.mask_names, "action_mask", set()))
         if (bad := ~np.isin(masks, (0, 1)).all(1) | ~masks.any(1)).any():
             raise UserError(
                 f"the mask of {table.place(int(bad.argmax()))} must hold 0s and 1s, and allow an action"
@@ -64,29 +44,61 @@ def read_request(source: pd.DataFrame | Mapping[str, Any], logs: LogsRecipe) -> 
     return request
 
 
-def _as_logged(
-    name: str, found: list[Label], known: Sequence[Label | None], any_missing: bool
-) -> list[Label]:
-    """By default, pandas reads 007 as 7, and NA as missing."""
-    texts = [each for each in known if isinstance(each, str)]
-    if any_missing and (lost := [each for each in texts if each.lower() in MISSING_WORDS]):
-        warnings.warn(
+def table_of(source: pd.DataFrame | Mapping[str, Any], names: list[str]) -> Table:
+    """With these columns loaded, or the vectors that they are parts of."""
+    wanted = {*names, *map(_vector_name, names)}
+
+    def choose(present: Sequence[str], _: Sequence[str]) -> dict[str, Any]:
+        if twice := [name for name in wanted if present.count(name) > 1]:
+            raise UserError(f"the column {twice[0]!r} is there twice")
+        return dict.fromkeys(wanted, "any")
+
+    table = read_in_memory(source, choose)
+    if len({cells.shape[:1] for cells in table.columns.values()}) > 1 or any(
+        not each.size or not each.ndim for each in table.columns.values()
+    ):
+        raise UserError("each column must have the same number of rows, and at least one")
+    return table
+
+
+def read_observations(table: Table, logs: Columns) -> np.ndarray:
+    names, inputs = logs.observation_names, logs.encoding.inputs_for(logs.observation_names)
+    categorical = {name for name, each in zip(names, inputs, strict=True) if each.categories}
+    columns = read_columns(table, names, "observation", categorical)
+    labels: dict[int, list[Label]] = {}
+    for index, name in enumerate(names):
+        if name in categorical:
+            codes, labels[index] = read_labels(table, name, columns[index], inputs[index].categories)
+            columns[index] = np.where(codes < 0, np.nan, codes)
+        elif (bad := np.abs(columns[index]) > np.float64(MAX_MAGNITUDE)).any():
+            raise UserError(f"{table.where(name)(int(bad.argmax()))} is not within ±{MAX_MAGNITUDE:g}")
+    values = np.column_stack(columns).astype(np.float32)
+    return encoded(values, labels, inputs, lambda row, column: table.where(names[column])(row))
+
+
+def read_labels(
+    table: Table, name: str, cells: np.ndarray, known: Sequence[Label | None]
+) -> tuple[np.ndarray, list[Label]]:
+    """As `factorized`, in the log's spelling: by default, pandas reads 007 as 7, and NA as missing."""
+    codes, found = factorized(cells, verbatim=set(known))
+    texts = [each for each in dict.fromkeys(known) if isinstance(each, str)]
+    if -1 in codes and (lost := [each for each in texts if each.lower() in MISSING_WORDS]):
+        table.warnings.append(
             f"{name!r} has missing values, and the log had the label {lost[0]!r}. "
-            "If pandas took one for the other, read the file with keep_default_na=False",
-            stacklevel=4,
+            "If pandas took one for the other, read the file with keep_default_na=False"
         )
     spellings = defaultdict(list)
     for each in filter(re.compile(r"-?[0-9]+(\.[0-9]*)?").fullmatch, texts):
         spellings[float(each)].append(each)
     padded: dict[Label, Label] = {number: own[0] for number, own in spellings.items() if len(own) == 1}
-    return [each if each in known else padded.get(each, each) for each in found]
+    return codes, [each if each in known else padded.get(each, each) for each in found]
 
 
 def _vector_name(name: str) -> str:
     return re.sub(r"\[[0-9]+\]$", "", name)
 
 
-def _columns(table: Table, names: list[str], role: str, categorical: set[str]) -> list[np.ndarray]:
+def read_columns(table: Table, names: list[str], role: str, categorical: set[str]) -> list[np.ndarray]:
     found: dict[str, np.ndarray] = {}
     labelled = categorical | set(map(_vector_name, categorical))
     for own in table.columns.keys() & {*names, *map(_vector_name, names)}:
@@ -100,5 +112,6 @@ def _columns(table: Table, names: list[str], role: str, categorical: set[str]) -
             raise UserError(f"{own!r} has {len(flat)} numbers a row, unlike the log's")
         found |= dict(zip(flat, cells.reshape(len(cells), -1).T, strict=True))
     if absent := [name for name in names if name not in found]:
-        raise UserError(f"the policy needs {listed(absent)}. The columns are {listed(table.names)}")
+        needs = "it lacks" if role == "action" else "the policy needs"
+        raise UserError(f"{needs} {listed(absent)}. The columns are {listed(table.names)}")
     return [found[name] for name in names]
