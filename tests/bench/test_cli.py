@@ -29,7 +29,7 @@ rank seeds diverged failed return_mean return_std score data_return updates"""
 @pytest.fixture
 def announced(offpath_here, monkeypatch):
     """What `offpath run` says that it will do, without the training."""
-    monkeypatch.setattr("offpath_bench.cli.matrices.execute", lambda groups, setup: None)
+    monkeypatch.setattr("offpath_bench.api.matrices.execute", lambda groups, setup: None)
     return lambda matrix: offpath_here("run", matrix, "--out", "out", "--device", "cpu").stdout
 
 

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from filelock import FileLock, Timeout
 
-from offpath_bench.support.errors import UserError
+from offpath_bench.support.ownership import locked
 from offpath_bench.training.method import Compile, LoggerName, Precision
 
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda for every GPU, or cuda:N.")]
@@ -26,13 +25,10 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing el
 @contextmanager
 def owning(out: Path) -> Iterator[None]:
     """The only command that writes to `out`, and one that SIGTERM stops as Ctrl-C does."""
-    out.mkdir(parents=True, exist_ok=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with FileLock(out / ".lock", timeout=0):
+        with locked(out):
             yield
-    except Timeout:
-        raise UserError(f"another offpath command is writing to {out}") from None
     except KeyboardInterrupt:
         typer.echo("Stopped. The same command goes on from here.", err=True)
         raise typer.Exit(130) from None

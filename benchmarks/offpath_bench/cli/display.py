@@ -7,24 +7,21 @@ from typing import TYPE_CHECKING
 import gymnasium as gym
 
 from offpath_bench.algorithms.registry import ALGORITHMS
-from offpath_bench.data.logs.locations import shown
-from offpath_bench.data.logs.recipe import LogsRecipe
+from offpath_bench.api.matrices import Part, Start, notify_of_data, skips
 from offpath_bench.matrix.costs import Speeds, dataset_seconds, run_seconds
 from offpath_bench.matrix.file import bundled_matrices
-from offpath_bench.matrix.jobs import Group, Setup
 from offpath_bench.matrix.slurm import Submission
 from offpath_bench.regimes.catalog import REGIMES
 from offpath_bench.regimes.experts.catalog import find_expert
 from offpath_bench.regimes.recipe import DatasetRecipe
 from offpath_bench.runs.folder import RunFolder
 from offpath_bench.runs.run import Run
-from offpath_bench.support.console import say, show_table, warn
+from offpath_bench.support.console import say, show_table
 from offpath_bench.tasks.catalog import PCL_PAPER_TASKS, References
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from offpath_bench.matrix.results.tables import Results
 
 MAX_VARIANTS_SHOWN = 10
 # Of a longer leaderboard, only each algorithm's best settings are printed.
@@ -32,10 +29,7 @@ MAX_CELLS_SHOWN, BEST_SHOWN = 500, 3
 
 
 def show_data_warnings(runs: list[Run]) -> None:
-    for logs in dict.fromkeys(run.cell.dataset for run in runs):
-        if isinstance(logs, LogsRecipe):
-            for warning in logs.warnings:
-                warn(f"{Path(shown(logs.source)).name}: {warning}")
+    notify_of_data(runs)
 
 
 def show_catalog() -> None:
@@ -56,31 +50,19 @@ def show_catalog() -> None:
     show_table(["bundled matrix", "file"], bundled_matrices().items())
 
 
-def show_start(name: str, runs: list[Run], setup: Setup) -> None:
-    show_data_warnings(runs)
-    possible = [run for run in runs if not run.skip_reason]
-    finished = sum(map(setup.is_finished, possible))
+def show_start(part: Part, start: Start) -> None:
+    possible = [run for run in part.chosen if not run.skip_reason]
+    finished = sum(map(start.setup.is_finished, possible))
     say(
-        f"{name}: {len(possible) - finished} to train on {', '.join(setup.devices)}, "
-        f"{finished} finished already, {len(runs) - len(possible)} skipped"
+        f"{part.matrix}: {len(possible) - finished} to train on {', '.join(start.setup.devices)}, "
+        f"{finished} finished already, {len(part.chosen) - len(possible)} skipped"
     )
-
-
-def show_notes(results: "Results") -> None:
-    for note in results.notes:
-        warn(note)
-
-
-def show_kept(earlier: "Results", planned: list[Run], rows_alone: frozenset[str]) -> None:
-    ids = {run.id for run in planned}
-    if count := len(rows_alone & ids):
+    ids = {run.id for run in part.planned}
+    if count := len(start.rows_alone & ids):
         say(f"{count:,} finished run(s) have no folder; to train one again, delete its row from runs.csv")
-    if count := len(set(earlier.scored["run_id"]) - ids):
+    if count := len(set(start.earlier.scored["run_id"]) - ids):
         say(f"The tables keep {count:,} earlier result(s) of runs that this matrix does not have")
-
-
-def show_companions(groups: list[Group]) -> None:
-    if count := sum(len(group.unrecorded) for group in groups):
+    if count := sum(len(group.unrecorded) for group in start.missing):
         say(f"{count} other run(s) share a population with these, and train along without being recorded")
 
 
@@ -94,7 +76,7 @@ def show_submission(submission: Submission) -> None:
 
 
 def show_plan(runs: list[Run], speeds: Speeds | None) -> None:
-    show_data_warnings(runs)
+    notify_of_data(runs)
     trained = [run for run in runs if not run.skip_reason]
     rows = []
     for names, same in groupby(trained, key=_plan_row):
@@ -123,13 +105,8 @@ def show_plan(runs: list[Run], speeds: Speeds | None) -> None:
 
 
 def show_skips(runs: list[Run]) -> None:
-    skips = [
-        (run.cell.task, run.cell.regime, run.cell.algorithm, run.skip_reason)
-        for run in runs
-        if run.skip_reason
-    ]
-    for task, regime, algorithm, reason in dict.fromkeys(skips):
-        say(f"skipped {task} {regime} {algorithm}: {reason}")
+    for skip in skips(runs):
+        say(skip)
 
 
 def show_failures(runs: list[Run], out: Path) -> None:

@@ -1,23 +1,22 @@
 """The commands that run a matrix and gather its results."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from offpath_bench.api.matrices import Part, carry_out, notify_of_notes, prepare
 from offpath_bench.cli import display
 from offpath_bench.cli.common import CheckpointSeconds, CompileMode, Device, Logger, PrecisionName, owning
-from offpath_bench.matrix import slurm, subsets
+from offpath_bench.matrix import slurm
 from offpath_bench.matrix.costs import Speeds
 from offpath_bench.matrix.file import load_matrix
-from offpath_bench.matrix.jobs import Setup, execute
 from offpath_bench.matrix.plan import plan_runs
 from offpath_bench.report import PAGE_NAME
-from offpath_bench.runs.folder import RunFolder
 from offpath_bench.support import console
-from offpath_bench.support.devices import default_workers, resolve_devices
+from offpath_bench.support.devices import resolve_devices
 from offpath_bench.support.errors import UserError
-from offpath_bench.support.files import slug
 from offpath_bench.training.method import CHECKPOINT_SECONDS, Method
 
 MatrixName = Annotated[str, typer.Argument(metavar="MATRIX", help="A bundled matrix's name, or a TOML file.")]
@@ -57,59 +56,23 @@ def run(
         raise UserError(f"--{next(iter(asked))} needs --slurm")
     if on_slurm and (workers or device != "auto"):
         raise UserError("with --slurm, --gpus takes the place of --device and --workers")
-    loaded = load_matrix(matrix)
-    planned = plan_runs(loaded)
-    runs, name, named = planned, slug(loaded.name), {run.id for run in subsets.only(planned, only or [])}
-    if shard is not None:
-        number, count = subsets.parse_shard(shard)
-        runs, name = subsets.shard(runs, number, count), f"{name}-{number}-of-{count}"
+    part = Part.of(matrix, only or [], shard)
     if on_slurm:
         slurm.require_slurm()
         devices, workers = ["cuda" if gpus else "cpu"], gpus or 1
     else:
         devices = resolve_devices(device)
-    out = out or Path("results", name)
-    if (out / PAGE_NAME).exists():
-        raise UserError(f"{out} holds a report; to go on from it, pass --done {out} and another --out")
-    workers = workers or default_workers(devices)
-    method = Method(compile_mode, precision, logger)
-    from offpath_bench.matrix.results.folder import require_own_tables, write_plan, write_results
-    from offpath_bench.matrix.results.gather import gather, without_folders
-
-    require_own_tables(out)
-    done_ids = _finished_ids(done, loaded.name)
-    chosen = [run for run in runs if run.id in named]
+    out, method = out or Path("results", part.folder_name), Method(compile_mode, precision, logger)
+    setup = prepare(part, out, devices, workers, checkpoint_seconds, method, done or [])
     with owning(out):
-        earlier = gather(planned, runs, out)
-        display.show_notes(earlier)
-        # The new plan may no longer list the folders of runs that ended after the last command did.
-        if earlier.scored.empty:
-            write_plan(earlier.plan, out)
-        else:
-            write_results(earlier, out)
-        rows_alone = without_folders(earlier, out)
-        setup = Setup(out.resolve(), devices, workers, checkpoint_seconds, method, done_ids | rows_alone)
-        display.show_start(loaded.name, chosen, setup)
-        display.show_kept(earlier, planned, rows_alone - done_ids)
-        if not on_slurm and (missing := setup.unfinished_groups(planned, chosen)):
-            display.show_companions(missing)
-            execute(missing, setup)
-        failed = [run for run in chosen if run.id not in setup.done and RunFolder.of(run, out).has_failed()]
-        display.show_skips(chosen)
-        display.show_failures(failed, out)
-        display.show_leaderboard(write_results(gather(planned, runs, out), out), out)
+        outcome = carry_out(part, out, setup, partial(display.show_start, part), trains=not on_slurm)
+        display.show_skips(part.chosen)
+        display.show_failures(outcome.failed, out)
+        display.show_leaderboard(outcome.leaderboard, out)
         if on_slurm:
-            display.show_submission(slurm.submit(planned, chosen, setup, slurm.Resources(**asked)))
-    raise typer.Exit(1 if failed else 0)
-
-
-def _finished_ids(sources: list[Path] | None, matrix: str) -> frozenset[str]:
-    if not sources:
-        return frozenset()
-    from offpath_bench.matrix.results.merge import merge
-
-    display.show_notes(results := merge(sources))
-    return frozenset(results.scored["run_id"][results.scored["matrix"] == matrix.strip()])
+            resources = slurm.Resources(**asked)
+            display.show_submission(slurm.submit(part.planned, part.chosen, outcome.setup, resources))
+    raise typer.Exit(1 if outcome.failed else 0)
 
 
 def plan(matrix: MatrixName) -> None:
@@ -142,7 +105,7 @@ def report(
     is_kept, out = out is not None, out or Path("results", "report")
     require_own_tables(out)
     results = merge(sources, prefer)
-    display.show_notes(results)
+    notify_of_notes(results)
     with owning(out):
         if is_kept:
             require_nothing_lost(results, out, is_settled=prefer is not None)

@@ -12,8 +12,8 @@ from offpath_bench.matrix.populations import families, first_release_groups, pop
 from offpath_bench.regimes.recipe import DatasetRecipe
 from offpath_bench.runs.folder import RunFolder, checkpoints_path, listed_members
 from offpath_bench.runs.run import Run
-from offpath_bench.support import console
 from offpath_bench.support.devices import cores, gpu_bytes, use_one_thread
+from offpath_bench.support.notices import notify
 from offpath_bench.support.progress import Progress
 from offpath_bench.support.workers import Ended, Job, OnProgress, run_jobs
 from offpath_bench.training.method import Method
@@ -108,7 +108,7 @@ def execute(groups: Sequence[Group], setup: Setup, datasets: Sequence[DatasetRec
         for job, event in events:
             if isinstance(event, str):
                 if event not in notices:
-                    console.warn(event)
+                    notify(event)
                 notices.add(event)
             elif not isinstance(event, Ended):
                 progress.advance(job, event)

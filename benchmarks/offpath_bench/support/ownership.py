@@ -1,4 +1,4 @@
-"""The guard before a file is replaced, and how Offpath's own files are known.
+"""The guards before a folder is written to or a file is replaced, and how Offpath's own files are known.
 
 The first release put no mark on its files, so each kind is known by what every release writes in it.
 """
@@ -6,16 +6,31 @@ The first release put no mark on its files, so each kind is known by what every 
 import mmap
 import re
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-from offpath_bench.support import console
+from filelock import FileLock, Timeout
+
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.files import checksum, digest, replacing
+from offpath_bench.support.notices import notify
 
 ASIDE_NAME = "replaced"
 # Part of how a report's pictures are known.
 REPORT_DPI = 130
+
+
+@contextmanager
+def locked(out: Path) -> Iterator[None]:
+    """Make `out`, and keep other commands and calls from writing to it."""
+    out.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(out / ".lock", timeout=0).acquire()
+    except Timeout:
+        raise UserError(f"another offpath command is writing to {out}") from None
+    with held:
+        yield
 
 
 def has_content(path: Path) -> bool:
@@ -44,7 +59,7 @@ def set_aside(paths: Sequence[Path], reason: str) -> None:
         if not (folder / path.name).exists():
             with replacing(folder / path.name) as scratch:
                 shutil.copyfile(path, scratch)
-    console.warn(f"{reason}; a copy is kept in {folder}")
+    notify(f"{reason}; a copy is kept in {folder}")
 
 
 def is_page(path: Path) -> bool:

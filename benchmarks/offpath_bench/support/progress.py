@@ -1,10 +1,11 @@
-"""Progress and the time left: bars on a terminal, plain lines elsewhere."""
+"""Progress and the time left: bars on a terminal or in a notebook, plain lines elsewhere."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Self
+from typing import Any, Self
 
 import rich.progress
 from rich.console import Console
@@ -12,17 +13,41 @@ from rich.console import Console
 from offpath_bench.support.workers import Job, OnProgress
 
 PLAIN_INTERVAL = 30.0
+NOTEBOOK_INTERVAL = 0.25
+
+
+class NotebookBars(rich.progress.Progress):
+    """One output of the cell, replaced in place. Rich's own live display needs ipywidgets."""
+
+    output: Any = None
+    drawn = -math.inf
+
+    def start(self) -> None:
+        from IPython.display import display  # type: ignore[import-not-found, unused-ignore]
+
+        self.output = display(self.make_tasks_table(self.tasks), display_id=True)
+
+    def refresh(self) -> None:
+        if self.output and time.monotonic() - self.drawn > NOTEBOOK_INTERVAL:
+            self.drawn = time.monotonic()
+            self.output.update(self.make_tasks_table(self.tasks))
+
+    def stop(self) -> None:
+        self.output.update({"text/plain": "", "text/html": ""}, raw=True)
 
 
 class Progress:
     def __init__(self, jobs: Sequence[Job]) -> None:
         self.console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-        self.bars = rich.progress.Progress(
+        self.is_live = self.console.is_jupyter or self.console.is_interactive
+        self.bars = (NotebookBars if self.console.is_jupyter else rich.progress.Progress)(
             rich.progress.TextColumn("{task.description}", markup=False),
             rich.progress.BarColumn(),
             rich.progress.TaskProgressColumn(),
             console=self.console,
             transient=True,
+            # What the caller prints to a file or a pipe must still go there.
+            redirect_stdout=Console().is_terminal,
         )
         self.overall = self.bars.add_task("starting", total=1)
         self.running: dict[Job, tuple[rich.progress.TaskID, float]] = {}
@@ -31,12 +56,12 @@ class Progress:
         self.started = self.last_line = time.monotonic()
 
     def __enter__(self) -> Self:
-        if self.console.is_terminal:
+        if self.is_live:
             self.bars.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self.console.is_terminal:
+        if self.is_live:
             self.bars.stop()
 
     def advance(self, job: Job, share: float) -> None:
@@ -44,7 +69,7 @@ class Progress:
         self.running[job] = bar, share
         self.bars.update(bar, completed=share)
         summary = self._refresh()
-        if not self.console.is_terminal and time.monotonic() - self.last_line > PLAIN_INTERVAL:
+        if not self.is_live and time.monotonic() - self.last_line > PLAIN_INTERVAL:
             self._line(summary)
 
     def finish(self, job: Job, outcome: str) -> None:
@@ -60,7 +85,7 @@ class Progress:
         if share > 0 and self.finished < self.jobs:
             left = (time.monotonic() - self.started) * (1 - share) / share
             summary += f", about {timedelta(seconds=round(min(left, 1e9)))} left"
-        self.bars.update(self.overall, completed=share, description=summary)
+        self.bars.update(self.overall, completed=share, description=summary, refresh=self.console.is_jupyter)
         return summary
 
     def _line(self, text: str) -> None:

@@ -5,12 +5,15 @@ import gc
 import multiprocessing
 import os
 import signal
+import sys
+import threading
 import time
 import traceback
 import warnings
-from collections.abc import Callable, Generator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from importlib.machinery import ModuleSpec
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
@@ -20,6 +23,15 @@ OnProgress = Callable[[float], None]
 REPORT_INTERVAL = 0.25
 # How long workers have to save a checkpoint.
 GRACE_SECONDS = 20.0
+# For each worker, unless the user has set them.
+ENVIRONMENT = {
+    # Otherwise glibc gives an update's memory back to the system, and faults it in again for the next.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**27),
+    # TorchRL announces every replay buffer, which would break up the progress display.
+    "RL_LOGGING_LEVEL": "WARNING",
+}
+_SPAWN_LOCK = threading.Lock()
 
 
 class Stopped(BaseException):
@@ -30,7 +42,7 @@ class Stopped(BaseException):
 class Job:
     label: str
     # Is pickled, and called in a worker with a function that takes the share of the work done, and a slot:
-    # a number below that of the workers, which no other worker has.
+    # a number below that of the workers, which no other worker has. It cannot come from `__main__`.
     work: Callable[[OnProgress, int], None]
     cost: float
     after: Sequence["Job"] = ()
@@ -98,17 +110,34 @@ def collect_garbage_rarely() -> None:
     atexit.register(gc.freeze)
 
 
+@contextmanager
+def _spawning() -> Iterator[None]:
+    """A spawned process takes its settings from this one, so they are changed for a moment."""
+    with _SPAWN_LOCK:
+        main, method = sys.modules["__main__"], multiprocessing.get_start_method(allow_none=True)
+        spec, added = getattr(main, "__spec__", None), ENVIRONMENT.keys() - os.environ.keys()
+        try:
+            os.environ.update({name: ENVIRONMENT[name] for name in added})
+            # It runs the main module again, unless that goes by this name.
+            main.__spec__ = ModuleSpec("__main__", None)
+            yield
+        finally:
+            main.__spec__ = spec
+            for name in added:
+                os.environ.pop(name, None)
+            # Spawning fixes the default method, which the caller may yet want to set.
+            multiprocessing.set_start_method(method, force=True)
+
+
 class _Worker:
     def __init__(self, slot: int) -> None:
         self.slot = slot
-        # Otherwise glibc gives an update's memory back to the system, and faults it in again for the next.
-        os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**25))
-        os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**27))
         # A forked process could not use CUDA.
         context = multiprocessing.get_context("spawn")
         self.connection, theirs = context.Pipe()
         self.process = context.Process(target=_serve, args=(theirs, slot))
-        self.process.start()
+        with _spawning():
+            self.process.start()
         theirs.close()
 
     def send(self, job: Job) -> None:

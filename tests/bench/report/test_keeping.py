@@ -33,7 +33,7 @@ def trained(monkeypatch):
             runs.append(run)
             record(run, setup.out, [POINT], final_return=5.0, data_return=0.0)
 
-    monkeypatch.setattr("offpath_bench.cli.matrices.execute", execute)
+    monkeypatch.setattr("offpath_bench.api.matrices.execute", execute)
     monkeypatch.setattr("offpath_bench.cli.policies.execute", execute)
     return runs
 
