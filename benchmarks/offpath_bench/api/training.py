@@ -12,7 +12,7 @@ from offpath_bench.runs.builders import name_of, own_builder
 from offpath_bench.runs.folder import Result, RunFolder
 from offpath_bench.support.devices import resolve_devices
 from offpath_bench.support.errors import UserError, unknown
-from offpath_bench.support.ownership import sole_writer
+from offpath_bench.support.ownership import locked
 from offpath_bench.support.progress import progress_of
 from offpath_bench.support.threads import like_a_command
 from offpath_bench.training.method import CHECKPOINT_SECONDS, Compile, LoggerName, Method, Precision
@@ -119,7 +119,7 @@ def _in_folder(
 
     name, folder = plan.run.cell.algorithm, RunFolder(out.resolve())
     RunFolder(out).require_free_for(plan.run)
-    with sole_writer(out):
+    with locked(out):
         if not folder.has_policy():
             with progress_of(f"training {name}") as report:
                 runs = [plan.begin(folder)]

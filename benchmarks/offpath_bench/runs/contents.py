@@ -17,7 +17,7 @@ from offpath_bench.runs.learned import Learned
 from offpath_bench.runs.load import blueprint_of, loadable_run, policy_with
 from offpath_bench.runs.run import Run, with_masks_of
 from offpath_bench.support.errors import UserError
-from offpath_bench.support.ownership import sole_writer
+from offpath_bench.support.ownership import locked
 from offpath_bench.tasks.catalog import Task
 
 
@@ -80,7 +80,7 @@ class Contents(Learned):
         """As the folder of `offpath train`."""
         folder, steps = RunFolder(path.resolve()), self.steps()
         RunFolder(path).require_free_for(self.run)
-        with sole_writer(path):
+        with locked(path):
             if folder.has_policy() and Learned.read(folder).weights_id != self.weights_id:
                 raise UserError(
                     f"{path} holds a run with these settings and other weights; choose another folder"
