@@ -21,3 +21,13 @@ class FQE(Settings):
 
     updates: Annotated[int, Field(ge=0, le=1_000_000_000)] = 20_000
     gamma: Annotated[float, Field(ge=0, lt=1)] = 0.99
+
+
+class Judging(Settings):
+    """How a policy is compared with the logger."""
+
+    gamma: Annotated[float, Field(ge=0, le=1)] = FQE.model_fields["gamma"].default
+    horizon: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
+    # The most that a fit takes.
+    updates: Annotated[int, Field(ge=1, le=1_000_000_000)] = FQE.model_fields["updates"].default
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0

@@ -1,0 +1,1 @@
+"""From one log to a chosen policy and a verdict on it."""
