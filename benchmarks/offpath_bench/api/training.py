@@ -6,12 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
-from offpath_bench.data.logs.reading import checked_reading
+from offpath_bench.data.logs.reading import Reading, checked_reading
 from offpath_bench.matrix.single_run import DEFAULT_UPDATES, SingleRun, plan_single
 from offpath_bench.runs.builders import name_of, own_builder
 from offpath_bench.runs.folder import Result, RunFolder
 from offpath_bench.support.devices import resolve_devices
 from offpath_bench.support.errors import UserError, unknown
+from offpath_bench.support.notices import notices_as_warnings
 from offpath_bench.support.ownership import locked
 from offpath_bench.support.progress import progress_of
 from offpath_bench.support.threads import like_a_command
@@ -39,7 +40,9 @@ def train(
     out: str | Path | None = None,
     logger: "LoggerName | Logger | None" = None,
     callbacks: "Sequence[Callback]" = (),
+    start: "TrainedRun | str | Path | None" = None,
     task: str | None = None,
+    online_steps: int = 0,
     device: "str | torch.device" = "auto",
     compile: Compile = "auto",
     precision: Precision = "float32",
@@ -50,6 +53,9 @@ def train(
 
     `logs` is what `load_logs` returns, or any source that it takes, with its options as further arguments.
     `algorithm` is a name from `offpath list`, or a builder. With a `task`, the policy is scored as it learns.
+
+    With `start`, a run or its folder, it goes on from that run's weights: on `logs`, or on the run's own.
+    With `online_steps` it also acts in the task, and updates once a step. The first run stays as it is.
 
     Without `out`, no file is written. With it, the same call resumes the run or loads the finished one.
     `logger` is one of TorchRL's, or the name of one that writes to `out`.
@@ -64,9 +70,11 @@ def train(
     _require_logger(logger, out)
     # The compiler keeps a cache on disk.
     method = Method("off" if compile == "auto" and out is None else compile, precision)
-    with like_a_command():
+    with like_a_command(), notices_as_warnings():
         name = algorithm if isinstance(algorithm, str | None) else name_of(algorithm)
-        plan = plan_single(logs, checked_reading(reading), task, name, options or {}, updates, seed)
+        plan = plan_training(
+            logs, checked_reading(reading), task, name, options or {}, updates, seed, start, online_steps
+        )
         for warning in plan.warnings:
             warnings.warn(warning, stacklevel=2)
         chosen = torch.device(resolve_devices(str(device))[0])
@@ -77,6 +85,27 @@ def train(
     if contents.result.status == "diverged":
         warnings.warn(f"training diverged: {contents.result.reason}", stacklevel=2)
     return TrainedRun(contents)
+
+
+def plan_training(
+    source: Any,
+    reading: Reading,
+    task: str | None,
+    algorithm: str | None,
+    options: dict[str, Any],
+    updates: int,
+    seed: int,
+    start: "TrainedRun | str | Path | None",
+    online_steps: int,
+) -> SingleRun:
+    settings = source, reading, task, algorithm, options, updates, seed
+    if start is not None:
+        from offpath_bench.matrix.going_on import plan_going_on
+
+        return plan_going_on(*settings, start, online_steps)
+    if online_steps:
+        raise UserError("online steps go on from a finished run; give one as `start`, or with --from")
+    return plan_single(*settings)
 
 
 def _require_logger(logger: Any, out: str | Path | None) -> None:
@@ -99,7 +128,14 @@ def _in_memory(
     loggers = [] if logger is None else [Logging(0, logger, logged_settings(plan.run))]
     with progress_of(f"training {plan.run.cell.algorithm}") as report:
         (contents,) = train_in_memory(
-            [plan.run], plan.steps, device, report, method, callbacks=callbacks, loggers=loggers
+            [plan.run],
+            plan.steps,
+            device,
+            report,
+            method,
+            start=plan.start,
+            callbacks=callbacks,
+            loggers=loggers,
         )
     _require_success(contents.result)
     return contents

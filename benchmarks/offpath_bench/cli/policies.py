@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from offpath_bench.api import exporting
-from offpath_bench.cli import display
+from offpath_bench.api.training import plan_training
 from offpath_bench.cli.common import (
     CheckpointSeconds,
     CompileMode,
@@ -19,8 +19,9 @@ from offpath_bench.cli.common import (
 )
 from offpath_bench.cli.display_export import show_export
 from offpath_bench.cli.display_logs import show_ledger
-from offpath_bench.cli.reading import SourceNames, TaskName, pairs, with_reading_flags
+from offpath_bench.cli.reading import OptionalSourceNames, TaskName, pairs, with_reading_flags
 from offpath_bench.cli.stored import Builder, Folder, checked_builder, warn_of_divergence
+from offpath_bench.data.logs.locations import shown
 from offpath_bench.data.logs.reading import Reading
 from offpath_bench.data.logs.summary import summarize
 from offpath_bench.matrix import single_run
@@ -35,8 +36,9 @@ from offpath_bench.training.method import CHECKPOINT_SECONDS, Method
 
 @with_reading_flags
 def train(
-    source: SourceNames,
-    algorithm: Annotated[str, typer.Option(metavar="NAME", help="See `offpath list`.")],
+    source: OptionalSourceNames = None,
+    *,
+    algorithm: Annotated[str | None, typer.Option(metavar="NAME", help="See `offpath list`.")] = None,
     out: Annotated[Path, typer.Option(help="The run's folder. The same command resumes it.")],
     updates: Annotated[int, typer.Option(min=1, help="Gradient steps.")] = single_run.DEFAULT_UPDATES,
     option: Annotated[
@@ -47,15 +49,26 @@ def train(
     device: Device = "auto",
     checkpoint_seconds: CheckpointSeconds = CHECKPOINT_SECONDS,
     task: TaskName = NO_TASK,
-    *,
     reading: Reading,
     logger: Logger = None,
     compile_mode: CompileMode = "auto",
     precision: PrecisionName = "float32",
+    start: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="RUN", help="Go on from this run, on SOURCE or on its own data."),
+    ] = None,
+    online_steps: Annotated[
+        int, typer.Option(min=0, metavar="N", help="With --from: act in the task, and update once a step.")
+    ] = 0,
 ) -> None:
     """Train a policy on a source. It needs no simulator; with --task it is scored as it learns."""
     options = {key: _toml_value(key, text) for key, text in pairs("--option", option)}
-    plan = single_run.plan_single(source, reading, task, algorithm, options, updates, seed)
+    if not start and not (source and algorithm):
+        raise UserError("give a SOURCE and --algorithm, or --from to go on from a run")
+    named_task = None if task == NO_TASK else task
+    plan = plan_training(
+        source or None, reading, named_task, algorithm, options, updates, seed, start, online_steps
+    )
     RunFolder(out).require_free_for(plan.run)
     folder = RunFolder(out.resolve())
     setup = Setup(
@@ -65,7 +78,9 @@ def train(
         checkpoint_seconds,
         Method(compile_mode, precision, logger),
     )
-    display.show_data_warnings([plan.run])
+    for warning in plan.warnings:
+        console.warn(f"{Path(shown(source)).name}: {warning}" if source else warning)
+    task = plan.run.cell.task
     with owning(out):
         if not folder.has_policy():
             _announce(plan, setup.devices[0])
@@ -97,11 +112,12 @@ def export(
 
 def _announce(plan: single_run.SingleRun, device: str) -> None:
     cell = plan.run.cell
+    online = f" and {cell.online_steps:,} steps in {cell.task}" * bool(cell.online_steps)
     if plan.logs:
         show_ledger(summarize(plan.logs))
     console.say(
         f"Training {cell.algorithm} on {device}: {cell.updates:,} updates on "
-        f"{(~plan.steps.dropped).sum():,} transitions, with {plan.run.task.spaces}"
+        f"{(~plan.steps.dropped).sum():,} transitions{online}, with {plan.run.task.spaces}"
     )
 
 

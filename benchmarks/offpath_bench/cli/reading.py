@@ -18,12 +18,11 @@ from offpath_bench.data.logs.reading import (
 )
 from offpath_bench.support.errors import UserError
 
-SourceNames = Annotated[
-    list[str],
-    typer.Argument(
-        metavar="SOURCE", help="CSV, Parquet, JSON, .npz or HDF5 files, their folder, or a Minari dataset."
-    ),
-]
+_SOURCE = typer.Argument(
+    metavar="SOURCE", help="CSV, Parquet, JSON, .npz or HDF5 files, their folder, or a Minari dataset."
+)
+SourceNames = Annotated[list[str], _SOURCE]
+OptionalSourceNames = Annotated[list[str] | None, _SOURCE]
 TaskName = Annotated[
     str, typer.Option(metavar="ID", show_default=False, help="The Gymnasium task that the data comes from.")
 ]
@@ -103,15 +102,21 @@ def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
     flags = inspect.signature(_reading).parameters
 
     @wraps(command)
-    def with_flags(**given: Any) -> None:
-        reading = _reading(**{name: given.pop(name) for name in flags})
-        command(**given, reading=reading)
+    def with_flags(context: typer.Context, **given: Any) -> None:
+        values = _reading(**{name: given.pop(name) for name in flags}).model_dump()
+        # Only the flags that were typed count as set, and override those of an earlier run.
+        typed = [
+            name for name in flags if getattr(context.get_parameter_source(name), "name", "") != "DEFAULT"
+        ]
+        fields = ["columns" if name == "column" else name for name in typed]
+        command(**given, reading=Reading(**{name: values[name] for name in fields}))
 
     parameters = [
         each.replace(kind=each.KEYWORD_ONLY)
         for own in inspect.signature(command).parameters.values()
         for each in (flags.values() if own.name == "reading" else [own])
     ]
+    parameters.append(inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context))
     vars(with_flags)["__signature__"] = inspect.Signature(parameters)
     with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
     return with_flags

@@ -14,8 +14,9 @@ from offpath_bench.matrix.plan import task_runs
 from offpath_bench.matrix.sweeps import count_variants
 from offpath_bench.runs.builders import is_unfiled
 from offpath_bench.runs.folder import RunFolder
+from offpath_bench.runs.learned import Learned
 from offpath_bench.runs.run import Run
-from offpath_bench.support.errors import UserError
+from offpath_bench.support.errors import UserError, require_count
 from offpath_bench.support.ownership import set_aside
 from offpath_bench.tasks.catalog import NO_TASK, mask_warnings
 
@@ -30,6 +31,7 @@ class SingleRun:
     logs: Logs | None
     # Those that the user has not been given yet.
     warnings: list[str]
+    start: Learned | None = None
 
     def begin(self, folder: RunFolder) -> Run:
         """Put into the folder all that the training reads, and return the run that reads it."""
@@ -38,7 +40,10 @@ class SingleRun:
                 f"{folder.policy_path} is gone or damaged, so training starts again and replaces the result"
             )
             set_aside([folder.result_path, folder.settings_path, folder.path / "curve.csv"], reason)
-        return folder.start_with_data(self.run, self.steps)
+        run = folder.start_with_data(self.run, self.steps)
+        if self.start:
+            self.start.write_arrays(folder.first)
+        return run
 
 
 def plan_single(
@@ -82,11 +87,7 @@ def _matrix(algorithm: str, options: dict[str, Any], updates: int, seed: int, ta
     chosen = find_algorithm(algorithm)
     if not chosen.offline:
         raise UserError(f"{algorithm} needs to collect its own data")
-    options, updates, seed = _as_in_toml([options, updates, seed])
-    if not isinstance(options, dict):
-        raise UserError(f"options must be a dict, got {options!r}")
-    if type(updates) is not int or updates < 1:
-        raise UserError(f"updates must be a whole number of at least 1, got {updates!r}")
+    options, updates, seed = plain_options(options), require_count("updates", updates), _as_in_toml(seed)
     if count_variants(options) > 1:
         raise UserError("an option has several values; a sweep needs a matrix")
     grid = {
@@ -98,6 +99,12 @@ def _matrix(algorithm: str, options: dict[str, Any], updates: int, seed: int, ta
         "options": {algorithm: chosen.logs_preset(updates) | options},
     }
     return checked_matrix({"name": "train", "seeds": [seed], "grid": [grid]}, "bad settings")
+
+
+def plain_options(options: Any) -> dict[str, Any]:
+    if not isinstance(options, dict):
+        raise UserError(f"options must be a dict, got {options!r}")
+    return dict(_as_in_toml(options))
 
 
 def _as_in_toml(settings: Any) -> Any:

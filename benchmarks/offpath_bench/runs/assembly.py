@@ -12,17 +12,21 @@ from offpath_bench.data.dataset import Dataset
 from offpath_bench.data.logs.dataset import Steps
 from offpath_bench.data.logs.recipe import LogsRecipe
 from offpath_bench.data.logs.tensors import as_tensordict
+from offpath_bench.data.statistics import Statistics
 from offpath_bench.data.store import read_dataset
 from offpath_bench.evaluation.curve import Record
 from offpath_bench.regimes.catalog import REGIMES
 from offpath_bench.regimes.demonstrations import demonstrations
 from offpath_bench.regimes.recipe import DatasetRecipe
+from offpath_bench.runs.learned import Learned
 from offpath_bench.runs.load import blueprint_of
 from offpath_bench.runs.run import Run
+from offpath_bench.runs.weights import take_over
 from offpath_bench.support.errors import UserError
 from offpath_bench.tasks.envs import space_specs
 from offpath_bench.training.collected_episodes import CollectedEpisodes
 from offpath_bench.training.collected_steps import CollectedSegments, CollectedSteps
+from offpath_bench.training.fine_tuning import OldAndNewSteps
 from offpath_bench.training.source import Source
 from offpath_bench.training.stored_steps import StoredSteps
 
@@ -36,13 +40,16 @@ class Assembly:
 
 
 def assemble(
-    runs: Sequence[Run], device: torch.device, known: Mapping[LogsRecipe, Steps] | None = None
+    runs: Sequence[Run],
+    device: torch.device,
+    known: Mapping[LogsRecipe, Steps] | None = None,
+    start: Learned | None = None,
 ) -> list[Assembly]:
     """Each dataset is loaded once, unless it is `known`. One that is made must be in the cache already."""
     recipes = dict.fromkeys(run.cell.dataset for run in runs)
     datasets = {recipe: load_dataset(recipe, known).checked_on(device) for recipe in recipes if recipe}
     return [
-        _offline(run, datasets[run.cell.dataset], device) if run.cell.dataset else _online(run, device)
+        _offline(run, datasets[run.cell.dataset], device, start) if run.cell.dataset else _online(run, device)
         for run in runs
     ]
 
@@ -57,7 +64,7 @@ def load_dataset(
     return Dataset(as_tensordict(known[recipe] if known else recipe.read()), *specs, record)
 
 
-def _offline(run: Run, dataset: Dataset, device: torch.device) -> Assembly:
+def _offline(run: Run, dataset: Dataset, device: torch.device, start: Learned | None) -> Assembly:
     # Statistics of a growing dataset would tell the learner of steps that it has not seen yet.
     blueprint, options, growing = (
         blueprint_of(run, run.task),
@@ -66,17 +73,26 @@ def _offline(run: Run, dataset: Dataset, device: torch.device) -> Assembly:
     )
     agent, policy = blueprint.build(run.seed, device, None if growing else dataset.return_range)
     statistics = None
-    if isinstance(policy, StandardizedPolicy) and options["standardize_observations"] and not growing:
+    if run.cell.start:
+        assert start is not None and isinstance(policy, StandardizedPolicy)
+        take_over(start, agent, policy)
+        statistics = Statistics(policy.mean, policy.std)
+    elif isinstance(policy, StandardizedPolicy) and options["standardize_observations"] and not growing:
         policy.adopt(statistics := dataset.statistics)
-    source = StoredSteps(
+    stored = StoredSteps(
         dataset,
         agent,
-        run.seed,
+        run.training_seed,
         options["batch_size"],
         path_length=None if run.task.from_pcl_paper else options.get("path_length"),
         growth=run.cell.updates if growing else 1,
         statistics=statistics,
     )
+    source: Source = stored
+    if run.cell.online_steps:
+        assert isinstance(policy, StandardizedPolicy) and isinstance(run.cell.dataset, LogsRecipe)
+        # A negative scale turned a cost into a reward, which the task's is already.
+        source = OldAndNewSteps(blueprint, agent, policy, stored, abs(run.cell.dataset.reward_scale))
     return Assembly(agent, source, Record(blueprint, run.seed, policy), dataset)
 
 

@@ -1,24 +1,33 @@
 """All of a finished run, in memory, and its way to and from a folder."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import torch
+from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
+from torch import Tensor
 
 from offpath_bench.algorithms.blueprint import Blueprint, Builder
 from offpath_bench.data.logs.dataset import Steps
 from offpath_bench.data.logs.recipe import LogsRecipe
 from offpath_bench.evaluation.curve import Point
 from offpath_bench.runs.folder import Result, RunFolder
-from offpath_bench.runs.learned import Learned
+from offpath_bench.runs.learned import Arrays, Learned
 from offpath_bench.runs.load import blueprint_of, loadable_run, policy_with
 from offpath_bench.runs.run import Run, with_masks_of
+from offpath_bench.runs.weights import take_over
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.ownership import locked
+from offpath_bench.support.streams import greedy
 from offpath_bench.tasks.catalog import Task
+
+# BCQ holds several candidates for each row.
+ROWS_AT_ONCE = 4096
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -55,6 +64,17 @@ class Contents(Learned):
         """As `load_policy` gives it."""
         return policy_with(self.policy_weights, self.blueprint, self.device, self.builder)
 
+    @cached_property
+    def critic(self) -> Callable[[TensorDictBase], Tensor] | None:
+        """Q of each row's raw observation and action. None if the algorithm has none, or it was not kept."""
+        if not self.agent_weights:
+            return None
+        agent, policy = self.blueprint.build(0, self.device, builder=self.builder)
+        if (critic := agent.critic) is None:
+            return None
+        take_over(self, agent, policy)
+        return lambda rows: critic(rows.copy().set("observation", policy.standardized(rows["observation"])))
+
     @property
     def blueprint(self) -> Blueprint:
         return blueprint_of(self.run, self.task)
@@ -66,6 +86,25 @@ class Contents(Learned):
                 f"{self.run.label} was not trained on logs, so it has no columns; use load_policy"
             )
         return self.run.cell.dataset
+
+    @torch.no_grad()
+    def actions(self, request: Arrays, seed: int = 0) -> np.ndarray:
+        """The policy's, for encoded observations and masks as `read_request` gives them."""
+        policy = self.policy
+        with greedy(seed, self.device):
+            return torch.cat([policy(part)["action"].cpu() for part in self._parts(request)]).numpy()
+
+    @torch.no_grad()
+    def values(self, request: Arrays, actions: np.ndarray) -> np.ndarray:
+        """The critic's, or NaN without one."""
+        if (critic := self.critic) is None:
+            return np.full(len(actions), np.nan, np.float32)
+        parts = self._parts(request | {"action": actions})
+        with greedy(0, self.device):
+            return torch.cat([critic(part).reshape(len(part)).cpu() for part in parts]).numpy()
+
+    def _parts(self, arrays: Arrays) -> Sequence[TensorDictBase]:
+        return TensorDict(arrays, len(arrays["observation"]), device=self.device).split(ROWS_AT_ONCE)
 
     def steps(self) -> Steps:
         """The logs that it was trained on."""

@@ -88,6 +88,11 @@ class RunFolder:
         return self.path / "training_data.npz"
 
     @property
+    def first(self) -> "RunFolder":
+        """The arrays of the run that it goes on from, until it has finished."""
+        return RunFolder(self.path / "start")
+
+    @property
     def logs_path(self) -> Path:
         return self.path / "logs"
 
@@ -152,7 +157,7 @@ class RunFolder:
             raise UserError(f"{self.settings_path} is damaged ({error!r})") from error
 
     def _run(self, settings: dict[str, Any]) -> Run:
-        cell = {each.name: settings[each.name] for each in fields(Cell)}
+        cell = {each.name: settings[each.name] for each in fields(Cell) if each.name in settings}
         if cell["regime"] == LOGS:
             copy = str(self.data_path) if self.data_path.exists() else None
             cell["dataset"] = LogsRecipe.from_json(cell["dataset"], copy)

@@ -78,7 +78,7 @@ def trained_members(
             logger.log("eval", {name: points[-1].get(name) for name in LOGGED}, points[-1]["updates"])
 
     try:
-        started, parts = time.perf_counter(), assemble(runs, device, known)
+        started, parts = time.perf_counter(), assemble(runs, device, known, start)
         setup, records = time.perf_counter() - started, [each.record for each in parts]
         curve = Curve(records, runs[0].cell.measurement, device, report, on_point, method.threads)
         saving = [checkpoints({"curve": curve})] if checkpoints else []
@@ -87,7 +87,7 @@ def trained_members(
             [each.source for each in parts],
             updates=runs[0].cell.updates,
             callbacks=[*saving, curve, *loggers, Progress(report), *callbacks],
-            seed=[run.seed for run in runs],
+            seed=[run.training_seed for run in runs],
             compile=method.compile,
             precision=method.precision,
         )

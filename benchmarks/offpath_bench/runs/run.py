@@ -8,10 +8,11 @@ from offpath_bench.data.logs.recipe import LogsRecipe
 from offpath_bench.evaluation.settings import Measurement
 from offpath_bench.regimes.recipe import DatasetRecipe
 from offpath_bench.support.files import digest, slug
+from offpath_bench.support.seeding import stream_seed
 from offpath_bench.tasks.catalog import NO_TASK, Task, find_task, unsimulated_task
 
-# Options that came after the first release, with the values that give its behaviour. Ids leave those out.
-OLD_BEHAVIOUR = [("embedding_scale", None)]
+# Settings that came after the first release, with the values that give its behaviour. Ids leave those out.
+OLD_BEHAVIOUR = [("embedding_scale", None), ("start", None), ("online_steps", 0)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,11 +36,16 @@ class Cell:
     options: dict[str, Any]
     # The updates and the discount of the final policy's fitted Q evaluation, if it has one.
     fqe: dict[str, Any] | None = None
+    # A checksum of the run that it goes on from, and of that run's weights.
+    start: str | None = None
+    # Those that it takes in its task, beside its dataset.
+    online_steps: int = 0
 
     @cached_property
     def id(self) -> str:
         options = {name: value for name, value in self.options.items() if (name, value) not in OLD_BEHAVIOUR}
-        return digest({**vars(self), "options": options, "dataset": self.dataset and self.dataset.identity})
+        own = {name: value for name, value in vars(self).items() if (name, value) not in OLD_BEHAVIOUR}
+        return digest({**own, "options": options, "dataset": self.dataset and self.dataset.identity})
 
     @property
     def measurement(self) -> Measurement:
@@ -63,6 +69,11 @@ class Run:
         return digest([self.cell.id, self.seed])
 
     @property
+    def training_seed(self) -> int:
+        """A run that goes on must not draw the first one's batches again."""
+        return stream_seed(self.seed, self.cell.start) if self.cell.start else self.seed
+
+    @property
     def label(self) -> str:
         return f"{self.cell.task} {self.cell.regime} {self.cell.algorithm} seed {self.seed}"
 
@@ -75,7 +86,13 @@ class Run:
         """Each online run draws its own tree; an offline one is scored on its dataset's."""
         dataset = self.cell.dataset
         instance = dataset.seed if isinstance(dataset, DatasetRecipe) else self.seed
-        return replace(task_of(self.cell.task, dataset), instance=instance)
+        task = replace(task_of(self.cell.task, dataset), instance=instance)
+        # The first run's action bounds carry over, though the task's may be wider.
+        return (
+            replace(task, spaces=dataset.spaces)
+            if self.cell.start and isinstance(dataset, LogsRecipe)
+            else task
+        )
 
 
 def task_of(name: str, dataset: DatasetRecipe | LogsRecipe | None) -> Task:

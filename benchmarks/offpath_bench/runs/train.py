@@ -1,5 +1,6 @@
 """A population of runs, from their settings to their folders."""
 
+import shutil
 from collections.abc import Container, Sequence
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,7 @@ from filelock import FileLock
 from offpath_bench.evaluation.curve import Point
 from offpath_bench.runs.folder import RunFolder, checkpoints_path, list_members
 from offpath_bench.runs.in_memory import logged_settings, trained_members
+from offpath_bench.runs.learned import Learned
 from offpath_bench.runs.run import Run
 from offpath_bench.support.files import digest
 from offpath_bench.support.workers import OnProgress
@@ -60,11 +62,13 @@ def train(
             if logger
         ]
         list_members(runs, path)
+        first = RunFolder.of(runs[0], out).first
         for index, contents in trained_members(
             runs,
             device,
             report,
             method,
+            start=Learned.read(first) if runs[0].cell.start else None,
             callbacks=callbacks,
             loggers=loggers,
             checkpoints=partial(Checkpoints, path, interval),
@@ -73,3 +77,5 @@ def train(
         ):
             contents.finish_in(folders[index])
         Checkpoints(path, interval).clear()
+        if runs[0].cell.start:
+            shutil.rmtree(first.path)

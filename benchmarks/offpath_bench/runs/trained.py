@@ -1,22 +1,21 @@
 """A finished run, as a user's program sees it."""
 
+import warnings
 from collections.abc import Mapping
+from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import torch
-from tensordict import TensorDict
 
 from offpath_bench.algorithms.blueprint import Builder
 from offpath_bench.data.logs.spaces.requests import read_request
+from offpath_bench.data.logs.translation import as_labels
+from offpath_bench.data.nearness import Nearness
 from offpath_bench.runs.contents import Contents
 from offpath_bench.support.errors import UserError
-from offpath_bench.support.streams import greedy
 
-# BCQ holds several candidates for each row.
-ROWS_AT_ONCE = 4096
 COUNTS = ("updates", "iterations", "env_steps", "data_steps")
 
 
@@ -25,7 +24,8 @@ class TrainedRun:
 
     def __init__(self, contents: Contents) -> None:
         self._contents, self._logs = contents, contents.recipe
-        self._device, self._policy = contents.device, contents.policy
+        # A builder or a device that does not fit is refused now, and not at the first `predict`.
+        _ = contents.policy
 
     def __repr__(self) -> str:
         run, status = self._contents.run, self._contents.result.status
@@ -42,30 +42,34 @@ class TrainedRun:
         self._contents.save(Path(folder))
 
     def predict(self, frame: pd.DataFrame | Mapping[str, Any], *, seed: int = 0) -> pd.DataFrame:
-        """An action for each row, under the names of the log's action columns.
+        """An action for each row, under the names of the log's action columns, and two more columns.
+
+        `critic_value` is the critic's Q of that action, in the units of the reward that it was trained on, or
+        NaN without a critic. `far_from_data` says that no observation of the training logs is near the row's.
+        If an action column has one of these names, it keeps it, and the other gets an underscore at its end.
 
         `frame` has the log's observation columns, and those of its action mask if it had one. `seed` decides
         the draws of a policy that samples, such as BCQ's. An unknown category raises a `ValueError`.
         """
-        request = read_request(frame, self._logs)
-        rows = TensorDict(request, len(request["observation"]), device=self._device)
-        with greedy(seed, self._device):
-            parts = [self._policy(part)["action"].cpu() for part in rows.split(ROWS_AT_ONCE)]
-        actions, names, choices = (
-            torch.cat(parts).numpy(),
-            self._logs.action_names,
-            self._logs.encoding.choices,
+        request, contents = read_request(frame, self._logs), self._contents
+        actions = contents.actions(request, seed)
+        answers, nearness = as_labels(actions, self._logs), self._nearness
+        far = (
+            nearness.is_far(request["observation"])
+            if nearness
+            else pd.array([None] * len(actions), "boolean")
         )
-        space = self._logs.spaces.actions
-        if choices:
-            answers = pd.DataFrame(choices, columns=names).iloc[actions]
-        else:
-            # Rounding may carry an action a little past its bound.
-            kept = (
-                actions if space.choices else np.clip(actions, *np.array([space.low, space.high], np.float32))
-            )
-            answers = pd.DataFrame(kept, columns=names)
+        for name, column in {"critic_value": contents.values(request, actions), "far_from_data": far}.items():
+            answers[next(name + "_" * n for n in count() if name + "_" * n not in answers)] = column
         return answers.set_axis(frame.index if isinstance(frame, pd.DataFrame) else range(len(answers)))
+
+    @cached_property
+    def _nearness(self) -> Nearness | None:
+        try:
+            return Nearness(self._contents.steps())
+        except (UserError, OSError) as error:
+            warnings.warn(f"far_from_data is unknown without the run's logs: {error}", stacklevel=4)
+            return None
 
 
 def contents_of(run: TrainedRun | str | Path, builder: Builder | None = None) -> Contents:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from numbers import Integral
+from typing import Any
 
 
 class UserError(ValueError):
@@ -17,6 +19,12 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     by_lower = {candidate.lower(): candidate for candidate in known}
     nearest = get_close_matches(name.lower(), by_lower, n=1, cutoff=0)
     return f"unknown {kind} {name!r}; the nearest is {by_lower[nearest[0]]!r}"
+
+
+def require_count(name: str, value: Any) -> int:
+    if not isinstance(value, Integral) or value < 1:
+        raise UserError(f"{name} must be a whole number of at least 1, got {value!r}")
+    return int(value)
 
 
 def first_line(error: BaseException) -> str:

@@ -1,7 +1,6 @@
 """From agents and sources, as a caller has them, to a finished training."""
 
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any, TypeAlias, TypeVar, get_args
 
 import torch
@@ -11,7 +10,7 @@ from offpath_bench.algorithms.agent import Agent
 from offpath_bench.algorithms.options import UserOptions
 from offpath_bench.data.dataset import Dataset
 from offpath_bench.data.logs.buffer import LoadedLogs
-from offpath_bench.support.errors import UserError
+from offpath_bench.support.errors import UserError, require_count
 from offpath_bench.training.loop import Callback, Training
 from offpath_bench.training.member import Member
 from offpath_bench.training.method import COMPILED_FROM, Compile, Precision
@@ -59,8 +58,7 @@ def _require_settings(agents: list[Any], updates: Any) -> None:
     weights = [id(each.optimizer.param_groups[0]["params"][0]) for each in agents]
     if len(set(weights)) < len(agents):
         raise UserError("two of the agents have the same weights; build each on networks of its own")
-    if not isinstance(updates, Integral) or updates < 1:
-        raise UserError(f"updates must be a whole number of at least 1, got {updates!r}")
+    require_count("updates", updates)
 
 
 def require_callbacks(callbacks: Any) -> None:

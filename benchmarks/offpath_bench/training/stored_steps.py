@@ -81,7 +81,7 @@ class StoredSteps(Source):
         if self.offsets is not None:
             # Where a run wraps round, the path ends: the next observation is not the following row's.
             rows = (rows[..., None] + self.offsets) % visible[..., None]
-        block = self._standardized(self.steps[rows])
+        block = self.standardized(self.steps[rows])
         if self.links is not None:
             # In a growing dataset, the following step may not be there yet.
             known = self.links[rows] & (rows + 1 < (visible if self.offsets is None else visible[..., None]))
@@ -96,7 +96,7 @@ class StoredSteps(Source):
         if STATE_KEY not in self.dataset.steps:
             return None
         rows = torch.randint(self.figures()["data_steps"], (count,), generator=generator)
-        return self._standardized(self.dataset.steps[rows])
+        return self.standardized(self.dataset.steps[rows])
 
     def figures(self) -> dict[str, Any]:
         return {"data_steps": self._visible(min(max(self.updates, 1), self.growth))}
@@ -110,7 +110,7 @@ class StoredSteps(Source):
     def _visible(self, updates: Any) -> Any:
         return -(-len(self.steps) * updates // self.growth)
 
-    def _standardized(self, drawn: TensorDictBase) -> TensorDictBase:
+    def standardized(self, drawn: TensorDictBase) -> TensorDictBase:
         for key in ("observation", ("next", "observation")) if self.statistics else ():
             assert self.statistics is not None
             drawn[key] = (drawn[key] - self.statistics.mean) / self.statistics.std

@@ -51,15 +51,16 @@ def test_the_walk_through_in_the_docs_runs(without_workers, untraced):
     names, ran = {}, []
     for language, code in re.findall(r"^```(python|sh)\n(.*?)^```", PAGE, re.S | re.M):
         if language == "python":
-            exec(code, names)
+            exec(re.sub(r"(updates|online_steps)=[0-9_]+", r"\1=20", code), names)
         for line in code.replace("\\\n", "").splitlines() if language == "sh" else ():
             ran.append(shlex.split(line)[1])
-            smaller = " --episodes 2" * (ran[-1] == "evaluate") + " --updates 20" * (
+            budget = "--online-steps" if "--online-steps" in line else "--updates"
+            smaller = " --episodes 2" * (ran[-1] == "evaluate") + f" {budget} 20" * (
                 ran[-1] in ("train", "evaluate")
             )
             command(line.removeprefix("offpath") + smaller)
     assert set(ran) == {"data", "train", "evaluate", "export"}
-    assert names["actions"].columns.tolist() == ["torque"]
+    assert names["actions"].columns.tolist() == ["torque", "critic_value", "far_from_data"]
     assert names["action"].shape == (1, 1) and abs(names["action"].item()) <= 2
 
 

@@ -265,7 +265,7 @@ def test_a_policy_takes_the_users_columns_and_answers_in_the_users_labels(
         load_run(tmp_path / "run"),
         pd.DataFrame({"age": [0.3, None], "side": ["west", "east"]}, [7, 9]),
     )
-    assert run.predict(asked).to_dict("index") == {
+    assert run.predict(asked)[["offer", "size"]].to_dict("index") == {
         7: {"offer": "mail", "size": -1},
         9: {"offer": "call", "size": -1},
     }
@@ -290,4 +290,4 @@ def test_a_clone_needs_no_reward_and_predicts_from_vectors(tmp_path, offpath_her
     assert "no column holds the reward" in offpath_here(*train, "--algorithm", "bcq").stderr
     offpath_here(*train, "--algorithm", "bc", "--option", "learning_rate=0.01")
     answer = load_run(tmp_path / "run").predict(pd.DataFrame({"obs": [[0.5, -0.5]]}))
-    assert answer.iloc[0].to_dict() == pytest.approx({"act[0]": 45, "act[1]": 55}, abs=1)
+    assert answer.iloc[0, :2].to_dict() == pytest.approx({"act[0]": 45, "act[1]": 55}, abs=1)

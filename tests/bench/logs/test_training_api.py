@@ -17,20 +17,12 @@ from offpath_bench.matrix.single_run import plan_run
 from offpath_bench.runs.contents import Contents
 from offpath_bench.runs.in_memory import train_in_memory
 from offpath_bench.support.errors import UserError
-from tests.bench.logs.toy_logs import BOUNDS, aiming, choosing, quickly
+from tests.bench.logs.toy_logs import BOUNDS, aiming, choosing, files_in, identity, interrupting, quickly
 from tests.bench.own_algorithms import build, cloner
 from tests.bench.support import AIM, CPU, SMALL, EachUpdate, quiet
 
 pytestmark = [pytest.mark.usefixtures("untraced"), pytest.mark.filterwarnings("ignore:assumed")]
 COMMAND = ("--updates", 5, "--option", "hidden=[16]", "--option", "batch_size=8", "--device", "cpu")
-
-
-def identity(run):
-    return run._contents.run.id, run._contents.weights_id
-
-
-def files_in(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if not path.name.startswith(".")}
 
 
 def test_whole_numbers_of_loaded_logs_are_choices_and_give_the_commands_digits(offpath_here, tmp_path):
@@ -102,13 +94,9 @@ def test_a_loaded_run_has_the_curve_the_data_and_the_extras(tmp_path):
 
 
 def test_an_interrupted_run_resumes_to_the_same_digits(tmp_path):
-    def interrupt(training):
-        if training.done == 3:
-            raise KeyboardInterrupt
-
     settings = {"out": tmp_path / "run", "checkpoint_seconds": 0, **BOUNDS}
     with pytest.raises(KeyboardInterrupt):
-        quickly(aiming(), "bcq", callbacks=[EachUpdate(interrupt)], **settings)
+        quickly(aiming(), "bcq", callbacks=[interrupting(at=3)], **settings)
     counting = EachUpdate(lambda training: training.done)
     resumed = quickly(aiming(), "bcq", callbacks=[counting], **settings)
     assert counting.seen[0] > 1

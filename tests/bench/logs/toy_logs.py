@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 import offpath_bench as ob
-from tests.bench.support import SMALL
+from tests.bench.support import SMALL, EachUpdate
 
 BOUNDS = {"action_low": 0, "action_high": 10}
 
@@ -32,3 +32,19 @@ def quickly(logs=None, algorithm=None, options=None, **settings):
     return ob.train(
         logs, algorithm, options=SMALL | (options or {}), **{"updates": 5, "device": "cpu"} | settings
     )
+
+
+def identity(run):
+    return run._contents.run.id, run._contents.weights_id
+
+
+def files_in(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if not path.name.startswith(".")}
+
+
+def interrupting(at):
+    def interrupt(training):
+        if training.done == at:
+            raise KeyboardInterrupt
+
+    return EachUpdate(interrupt)

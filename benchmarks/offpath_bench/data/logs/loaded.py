@@ -31,8 +31,8 @@ def read_for(
     clones: bool = False,
 ) -> ReadLogs:
     """A source, or what `load_logs` made of one, as a command would read it for this task and algorithm."""
-    reading, loaded = reading or Reading(), getattr(given, "_read", None)
-    if not isinstance(loaded, ReadLogs):
+    reading, loaded = reading or Reading(), _loaded(given)
+    if loaded is None:
         return _read(given, reading, task or NO_TASK, discrete, clones)
     if reading.model_fields_set:
         raise UserError(f"these logs are loaded already; give `{min(reading.model_fields_set)}` to load_logs")
@@ -53,6 +53,34 @@ def read_for(
             "Load them again, with the `task` or with `discrete_actions`"
         )
     return replace(again, new_warnings=[each for each in again.new_warnings if each not in logs.warnings])
+
+
+def read_like(
+    recipe: LogsRecipe, given: Any, reading: Reading, task: str, clones: bool, clip: bool
+) -> ReadLogs:
+    """More logs, in the encoding and action space of a run's `recipe`. A source is read as the run's was."""
+    from offpath_bench.data.logs.translation import conformed
+
+    if _loaded(given):
+        read = read_for(given, reading)
+        known, scale = read.logs.warnings, read.recipe.reward_scale
+    else:
+        discrete = bool(recipe.spaces.actions.choices)
+        read = _read(given, recipe.reading_with(reading), task, discrete, clones)
+        known, scale = [], recipe.reward_scale
+    logs = conformed(read.logs, recipe, clip)
+    warnings = [each for each in logs.warnings if each not in known]
+    if scale != recipe.reward_scale:
+        warnings.append(
+            f"these logs have a reward_scale of {scale:g}, and the run's had {recipe.reward_scale:g}"
+        )
+    # Only a copy can give these steps again, so no file is named.
+    return ReadLogs(logs, LogsRecipe.of(logs, {}, Reading(**read.recipe.reading), task), None, warnings)
+
+
+def _loaded(given: Any) -> ReadLogs | None:
+    """What `load_logs` returned, whose class needs torch."""
+    return found if isinstance(found := getattr(given, "_read", None), ReadLogs) else None
 
 
 def _read(source: Any, reading: Reading, task: str, discrete: bool, clones: bool) -> ReadLogs:

@@ -9,7 +9,7 @@ from offpath_bench.data.logs.dataset import Logs, Steps
 from offpath_bench.data.logs.encoding import Encoding
 from offpath_bench.data.logs.locations import listed_paths, locate, shown
 from offpath_bench.data.logs.provenance import Provenance
-from offpath_bench.data.logs.reading import Reading
+from offpath_bench.data.logs.reading import Reading, checked_reading
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.files import digest, slug
 from offpath_bench.tasks.catalog import NO_TASK, find_task
@@ -86,6 +86,21 @@ class LogsRecipe:
     def identity(self) -> dict[str, Any]:
         labels = {"encoding": asdict(self.encoding)} if self.encoding else {}
         return {"sha256": self.sha256, "spaces": asdict(self.spaces), **labels}
+
+    @property
+    def reward_scale(self) -> float:
+        return float(self.reading.get("reward_scale", 1))
+
+    def reading_with(self, given: Reading) -> Reading:
+        """How to read more such logs: as these were read, but for the options that were set in `given`.
+
+        The action space is left out. New logs may lack a choice, and `conformed` puts them into this one.
+        """
+        own, new = dict(self.reading), given.model_dump(exclude_unset=True)
+        own.pop("discrete_actions", None)
+        if not (own | new).get("clip_actions") or "discrete_actions" in new:
+            own = {name: value for name, value in own.items() if name not in ("action_low", "action_high")}
+        return checked_reading(own | new | {"columns": own.get("columns", {}) | given.columns})
 
     @property
     def name(self) -> str:

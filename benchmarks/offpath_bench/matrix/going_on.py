@@ -1,0 +1,156 @@
+"""A run that goes on from a finished one: on the same logs, on others, or online."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from offpath_bench.algorithms.registry import ALGORITHMS, find_algorithm
+from offpath_bench.data.logs.loaded import read_like
+from offpath_bench.data.logs.reading import Reading
+from offpath_bench.data.logs.recipe import LogsRecipe
+from offpath_bench.matrix.single_run import DEFAULT_UPDATES, SingleRun, plain_options, plan_run
+from offpath_bench.runs.builders import name_of, own_builder
+from offpath_bench.runs.contents import Contents
+from offpath_bench.runs.folder import RunFolder
+from offpath_bench.runs.learned import Learned
+from offpath_bench.runs.load import blueprint_of
+from offpath_bench.runs.run import Run
+from offpath_bench.runs.trained import TrainedRun, contents_of
+from offpath_bench.runs.weights import take_over
+from offpath_bench.support.errors import UserError, require_count
+from offpath_bench.support.files import digest
+from offpath_bench.support.streams import CPU
+from offpath_bench.tasks.catalog import NO_TASK, find_task, mask_warnings
+
+
+def plan_going_on(
+    source: Any,
+    reading: Reading,
+    task: str | None,
+    algorithm: str | None,
+    options: dict[str, Any],
+    updates: int,
+    seed: int,
+    start: TrainedRun | str | Path,
+    online_steps: int,
+) -> SingleRun:
+    """What is not given is as in the first run. Without a source, it trains on that run's own logs."""
+    first = _first_run(start, algorithm)
+    cell, logs, warnings = first.run.cell, None, _doubts(first)
+    algorithm = algorithm or (name_of(first.builder) if first.builder else cell.algorithm)
+    options, task = _options(first, options), task or _first_task(first)
+    if task != NO_TASK:
+        _require_fit(first, task)
+    if source is not None:
+        read = read_like(first.recipe, source, reading, task, find_algorithm(algorithm).clones, clip=True)
+        logs, steps, recipe, warnings = read.logs, read.logs.steps, read.recipe, warnings + read.new_warnings
+    elif reading.model_fields_set:
+        raise UserError(
+            f"without new logs there is nothing to read; leave out {min(reading.model_fields_set)}"
+        )
+    else:
+        steps, recipe = first.steps(), replace(first.recipe, task=task, copy=None)
+    if online_steps:
+        online_steps = updates = _online_updates(online_steps, updates)
+    run = plan_run(replace(recipe, warnings=[]), algorithm, options, updates, seed)
+    origin = digest([first.run.id, first.weights_id])
+    run = replace(run, cell=replace(run.cell, start=origin, online_steps=online_steps))
+    # A trial, so that whatever cannot work is refused before a folder is made.
+    agent, policy = blueprint_of(run, run.task).build(run.seed, CPU)
+    take_over(first, agent, policy)
+    if online_steps:
+        warnings += _check_online(run, recipe, agent.samples)
+    learned = Learned(
+        policy_weights=first.policy_weights, agent_weights=first.agent_weights, extras=first.extras
+    )
+    return SingleRun(run, steps, logs, warnings + mask_warnings(run.task), learned)
+
+
+def _first_run(start: TrainedRun | str | Path, algorithm: str | None) -> Contents:
+    folder = RunFolder(Path(start)) if isinstance(start, str | Path) else None
+    cell = (folder.stored_run() if folder else contents_of(start).run).cell
+    if not isinstance(cell.dataset, LogsRecipe):
+        raise UserError(f"only a run on logs can go on, and this one's regime is {cell.regime}")
+    if algorithm not in (None, cell.algorithm) and {algorithm, cell.algorithm} & ALGORITHMS.keys():
+        raise UserError(
+            f"the run was trained by {cell.algorithm}, so {algorithm} cannot go on from its weights"
+        )
+    # A name in a stored file must not decide what code runs.
+    if folder and algorithm is None and cell.algorithm not in ALGORITHMS:
+        raise UserError(f"{start} was trained by {cell.algorithm}; give that builder as the algorithm")
+    return contents_of(start, own_builder(algorithm) if algorithm else None)
+
+
+def _doubts(first: Contents) -> list[str]:
+    found = []
+    if first.result.status == "diverged":
+        found.append(f"the first run diverged: {first.result.reason}")
+    known = ALGORITHMS.get(first.run.cell.algorithm)
+    if not first.agent_weights and not (known and known.clones):
+        found.append(
+            "the first run kept only its policy, so any other network, such as a critic, starts untrained. "
+            "The policy may get worse before it gets better"
+        )
+    return found
+
+
+def _options(first: Contents, given: dict[str, Any]) -> dict[str, Any]:
+    own, given = first.run.cell.options, plain_options(given)
+    for name in ("hidden", "standardize_observations"):
+        if name in given and given[name] != own[name]:
+            raise UserError(
+                f"{name} cannot change when a run goes on: its weights are for {name}={own[name]}"
+            )
+    return own | given
+
+
+def _first_task(first: Contents) -> str:
+    """A stored name imports nothing, so a user's task carries over only if its module is loaded."""
+    module, colon, _ = first.run.cell.task.partition(":")
+    return NO_TASK if colon and module not in sys.modules else first.run.cell.task
+
+
+def _require_fit(first: Contents, name: str) -> None:
+    recipe, theirs = first.recipe, find_task(name).spaces
+    own = recipe.spaces
+    if recipe.encoding and name not in (first.run.cell.task, recipe.provenance.collected.get("id")):
+        raise UserError(
+            "the run encodes the columns of its logs (categories, missing values or the actions' labels), so "
+            f"the numbers of {name} would not mean the same to it. Train the first run with that task"
+        )
+    if theirs is None or not own.fits(theirs):
+        raise UserError(f"the run has {own}; {name} has {theirs or 'no such spaces'}")
+    if (
+        np.less(own.actions.low, theirs.actions.low).any()
+        or np.greater(own.actions.high, theirs.actions.high).any()
+    ):
+        raise UserError(
+            f"the run's actions are {own.actions}, which is wider than {name}'s: {theirs.actions}"
+        )
+
+
+def _online_updates(online_steps: Any, updates: int) -> int:
+    count = require_count("online_steps", online_steps)
+    if updates not in (DEFAULT_UPDATES, count):
+        raise UserError("online, each step has one update; leave `updates` out")
+    return count
+
+
+def _check_online(run: Run, recipe: LogsRecipe, samples: str) -> list[str]:
+    """Returns the warnings."""
+    name, task = run.cell.algorithm, run.cell.task
+    obstacles = {
+        "it needs a task to act in; give --task": task == NO_TASK,
+        f"{name} only imitates, and would imitate itself": find_algorithm(name).clones,
+        f"{name} learns from paths, and only single steps can join the old data": samples == "paths",
+        "its logs have action masks, which collected steps lack": recipe.mask_names,
+    }
+    if obstacle := next((text for text, holds in obstacles.items() if holds), None):
+        raise UserError(f"the run cannot go on online: {obstacle}")
+    scale = recipe.reward_scale
+    return [f"the logs' rewards were multiplied by {scale:g}, so {task}'s are by {abs(scale):g}"] * (
+        scale != 1
+    )
