@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from offpath_bench.algorithms.blueprint import Builder
     from offpath_bench.algorithms.registry import joins_populations
     from offpath_bench.api.exporting import export
+    from offpath_bench.api.judging import evaluate
+    from offpath_bench.api.matrices import run_matrix
+    from offpath_bench.api.selecting import select
     from offpath_bench.api.training import train
     from offpath_bench.data.logs.buffer import LoadedLogs
     from offpath_bench.data.logs.sources import LogSource
@@ -23,12 +26,15 @@ __all__ = [
     "Agent",
     "Callback",
     "Context",
+    "evaluate",
     "export",
     "fit",
     "joins_populations",
     "load_logs",
     "load_policy",
     "load_run",
+    "run_matrix",
+    "select",
     "train",
 ]
 _HOMES = {
@@ -40,7 +46,7 @@ _HOMES = {
     "train": "api.training",
     "export": "api.exporting",
     "evaluate": "api.judging",
-    "select": "api.judging",
+    "select": "api.selecting",
     "run_matrix": "api.matrices",
 }
 

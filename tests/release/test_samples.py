@@ -8,10 +8,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from offpath_bench import load_logs, load_policy
+from offpath_bench import load_logs
 from offpath_bench.data.store import is_intact, read_dataset
 from offpath_bench.evaluation.rollouts import greedy_returns
-from offpath_bench.evaluation.settings import FQE
 from offpath_bench.matrix.costs import Speeds
 from offpath_bench.matrix.file import load_matrix
 from offpath_bench.matrix.plan import plan_runs
@@ -19,11 +18,10 @@ from offpath_bench.matrix.results.folder import write_results
 from offpath_bench.matrix.results.merge import merge
 from offpath_bench.regimes.experts.catalog import find_expert
 from offpath_bench.regimes.experts.network import load_expert
-from offpath_bench.runs.evaluate import estimated
 from offpath_bench.runs.folder import RunFolder
 from offpath_bench.runs.train import train
 from offpath_bench.tasks.catalog import find_task
-from tests.bench.support import CPU, NEVER, quiet
+from tests.bench.support import CPU, NEVER
 from tests.release.make_samples import SAMPLES, behaviour
 
 
@@ -67,9 +65,9 @@ def test_a_made_dataset_and_its_imported_copy_hold_the_same_steps():
         assert made[key].equal(imported[key])
 
 
-def test_a_trained_folder_is_judged_on_its_own_copy_of_the_data():
+def test_a_trained_folder_is_judged_on_its_own_copy_of_the_data(offpath_here):
     shutil.rmtree("imported-v0")
-    found = estimated(RunFolder(Path("trained")), load_policy("trained"), FQE(updates=1), 0, quiet)
+    found = json.loads(offpath_here("evaluate", "trained", "--updates", 1, "--json").stdout)
     assert found["start_states"] == 1 and found["data_discounted_return"] < 0
 
 

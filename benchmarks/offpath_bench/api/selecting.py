@@ -71,14 +71,21 @@ def plan_selection(
     return Plan.of(read, settings, updates)
 
 
-def select_in(out: Path, plan: "Plan", devices: list[str], workers: int | None, checkpoint_seconds: float) -> "Outcome":
+def select_in(
+    out: Path, plan: "Plan", devices: list[str], workers: int | None, checkpoint_seconds: float
+) -> "Outcome":
     from offpath_bench.selection.folder import SelectionFolder
     from offpath_bench.selection.outcome import conclude
     from offpath_bench.selection.training import train_in_workers
 
-    folder, count = SelectionFolder(out), default_workers(devices) if workers is None else require_count("workers", workers)
+    folder, count = (
+        SelectionFolder(out),
+        default_workers(devices) if workers is None else require_count("workers", workers),
+    )
     folder.start(plan)
-    trained = train_in_workers(plan, Setup(folder.candidates_path.resolve(), devices, count, checkpoint_seconds))
+    trained = train_in_workers(
+        plan, Setup(folder.candidates_path.resolve(), devices, count, checkpoint_seconds)
+    )
     outcome = conclude(plan, trained, folder.remember)
     folder.finish(outcome)
     return outcome

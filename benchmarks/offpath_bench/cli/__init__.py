@@ -22,6 +22,7 @@ for command in (
     matrices.report,
     policies.train,
     judging.evaluate,
+    judging.select,
     policies.export,
 ):
     app.command()(command)

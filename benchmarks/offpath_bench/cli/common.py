@@ -13,6 +13,9 @@ from offpath_bench.training.method import Compile, LoggerName, Precision
 
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda for every GPU, or cuda:N.")]
 CheckpointSeconds = Annotated[float, typer.Option(min=0, help="The time between checkpoints.")]
+Workers = Annotated[
+    int | None, typer.Option(min=1, max=1000, help="Jobs at a time. [default: by the cores and GPUs]")
+]
 CompileMode = Annotated[Compile, typer.Option("--compile", help="auto compiles where the budget repays it.")]
 PrecisionName = Annotated[Precision, typer.Option(help="That of the matrix products. tf32 is for a GPU.")]
 Logger = Annotated[

@@ -39,7 +39,9 @@ def show_estimates(table: "pd.DataFrame") -> None:
             row["estimator"],
             _figure(row["value"], ",.5g"),
             _figure(row["gain"]),
-            "" if math.isnan(row["gain_low"]) else f"{_figure(row['gain_low'])} to {_figure(row['gain_high'])}",
+            ""
+            if math.isnan(row["gain_low"])
+            else f"{_figure(row['gain_low'])} to {_figure(row['gain_high'])}",
             _figure(row["effective_sample_size"], ",.0f"),
         )
         for row in rows

@@ -62,22 +62,3 @@ def show_summary(summary: dict[str, Any], actions: Actions) -> None:
     show_table(["action", "min", "max"], ranges, numbers=["min", "max"])
     for warning in summary["warnings"]:
         warn(warning)
-
-
-def show_judgement(found: dict[str, Any]) -> None:
-    if found["method"] == "rollouts":
-        text = (
-            "Return on {task}: {mean_return:,.1f} ± {std_return:,.1f} over {episodes:,} episodes; "
-            "{discounted_return:,.1f} discounted by {gamma:g}"
-        )
-    else:
-        text = (
-            "Discounted by {gamma:g}, from the data's {start_states:,} start states:\n"
-            "  the policy's return, estimated by FQE  {fqe_estimate:,.5g}\n"
-            "  the data's own return                  {data_discounted_return:,.5g}\n"
-            "The first is an estimate, not a measured return. "
-            "The policy acts far from the data in {far_actions:.0%} of the states."
-        )
-    say(text.format(**found))
-    for warning in found["warnings"]:
-        warn(warning)

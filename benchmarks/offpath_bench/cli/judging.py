@@ -1,7 +1,6 @@
 """The commands that judge a policy, and choose one."""
 
 import json
-import math
 import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict
@@ -111,4 +110,7 @@ def _as_json(table: "pd.DataFrame") -> dict[str, Any]:
     rows: list[dict[Any, Any]] = table.astype(object).where(table.notna(), None).to_dict("records")
     own = [name for name in table if name.startswith(("estimator", "value", "gain", "effective"))]
     size = rows[-1]["effective_sample_size"]
-    return rows[0] | {"effective_sample_size": size, "estimates": [{name: row[name] for name in own} for row in rows]}
+    return rows[0] | {
+        "effective_sample_size": size,
+        "estimates": [{name: row[name] for name in own} for row in rows],
+    }

@@ -8,7 +8,15 @@ import typer
 
 from offpath_bench.api.matrices import Part, carry_out, notify_of_notes, prepare
 from offpath_bench.cli import display
-from offpath_bench.cli.common import CheckpointSeconds, CompileMode, Device, Logger, PrecisionName, owning
+from offpath_bench.cli.common import (
+    CheckpointSeconds,
+    CompileMode,
+    Device,
+    Logger,
+    PrecisionName,
+    Workers,
+    owning,
+)
 from offpath_bench.matrix import slurm
 from offpath_bench.matrix.costs import Speeds
 from offpath_bench.matrix.file import load_matrix
@@ -26,9 +34,7 @@ def run(
     matrix: MatrixName,
     out: Annotated[Path | None, typer.Option(help="The output folder. [default: results/NAME]")] = None,
     device: Device = "auto",
-    workers: Annotated[
-        int | None, typer.Option(min=1, max=1000, help="Jobs at a time. [default: by the cores and GPUs]")
-    ] = None,
+    workers: Workers = None,
     checkpoint_seconds: CheckpointSeconds = CHECKPOINT_SECONDS,
     shard: Annotated[str | None, typer.Option(metavar="I/N", help="Run part I of N, counted from 1.")] = None,
     only: Annotated[

@@ -5,11 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from offpath_bench import load_policy
 from offpath_bench.algorithms.registry import find_builder
 from offpath_bench.runs.folder import Result, RunFolder
 from offpath_bench.support import console
-from offpath_bench.support.devices import use_one_thread
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a finished run.")]
 Builder = Annotated[
@@ -22,12 +20,6 @@ def checked_builder(folder: Path, builder: str | None) -> Any:
     RunFolder(folder).stored_run()
     warn_of_divergence(RunFolder(folder).result())
     return find_builder(builder) if builder else None
-
-
-def stored_policy(folder: Path, builder: str | None) -> Any:
-    function = checked_builder(folder, builder)
-    use_one_thread()
-    return load_policy(folder, builder=function)
 
 
 def warn_of_divergence(result: Result | None) -> None:

@@ -31,6 +31,12 @@ class Dataset:
         check_dataset(self.steps.exclude(*UNLEARNED_KEYS), self.action_spec)
         return replace(self, steps=self.steps.to(device))
 
+    def in_units_of(self, reward: float) -> Self:
+        key = "next", "reward"
+        return (
+            self if reward == 1 else replace(self, steps=self.steps.copy().set(key, self.steps[key] / reward))
+        )
+
     @cached_property
     def statistics(self) -> Statistics:
         return Statistics.of(self.steps["observation"])

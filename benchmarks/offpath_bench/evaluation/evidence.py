@@ -42,9 +42,7 @@ class Evidence:
         self.starts = self.lengths.cumsum(0) - self.lengths
         self.is_cut = ~self.terminated[self.starts + self.lengths - 1]
         self.episodes = torch.arange(len(self.lengths)).repeat_interleave(self.lengths)
-        groups = np.arange(len(self.starts)) if steps.groups is None else steps.groups[self.starts.numpy()]
-        # What is resampled: for each episode, the number of its group or of itself.
-        self.units = torch.from_numpy(np.unique(groups, return_inverse=True)[1])
+        self.units = torch.tensor(steps.units)
         self.next_observations, known = self.observations.clone(), np.flatnonzero(~steps.dropped)
         self.next_observations[known] = torch.from_numpy(steps.following(known))
         self.masks, self.next_masks = (

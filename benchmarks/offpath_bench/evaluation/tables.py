@@ -19,7 +19,9 @@ def estimates_table(judgement: Judgement, verdict: Verdict) -> pd.DataFrame:
             "verdict": verdict.word,
             "explanation": verdict.sentence,
             "judged_on": verdict.judged_on,
-            **{name: getattr(judgement, name) for name in ("episodes", "gamma", "horizon", "untried_actions")},
+            **{
+                name: getattr(judgement, name) for name in ("episodes", "gamma", "horizon", "untried_actions")
+            },
         }
         for each in judgement.findings
     ]

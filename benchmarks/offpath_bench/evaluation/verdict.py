@@ -47,7 +47,10 @@ def decide(judgement: Judgement, judged_on: JudgedOn) -> Verdict:
 
 
 def _conclude(judgement: Judgement, judged_on: JudgedOn) -> tuple[Word, str, str]:
-    (first, *others), kind = judgement.findings, "episodes" if judgement.units == judgement.episodes else "groups"
+    (first, *others), kind = (
+        judgement.findings,
+        "episodes" if judgement.units == judgement.episodes else "groups",
+    )
     gain, trial = first.gain, "a trial of the policy beside the logger"
     if judgement.units < MIN_UNITS:
         return "undecided", "there is too little data for a verdict", f"it takes at least {MIN_UNITS} {kind}"
@@ -80,7 +83,11 @@ def _side(finding: Finding) -> Literal["better", "worse"] | None:
 def _contradicts(other: Finding, first: Finding) -> bool:
     """A gap that leaves the answer as it is does not count."""
     are_apart = other.gain.low > first.gain.high or other.gain.high < first.gain.low
-    return (other.effective_sample_size or 0) >= MIN_EFFECTIVE_SIZE and are_apart and _side(other) != _side(first)
+    return (
+        (other.effective_sample_size or 0) >= MIN_EFFECTIVE_SIZE
+        and are_apart
+        and _side(other) != _side(first)
+    )
 
 
 def _counted(count: int, noun: str) -> str:

@@ -57,14 +57,18 @@ def plan_going_on(
         online_steps = updates = _online_updates(online_steps, updates)
     run = plan_run(replace(recipe, warnings=[]), algorithm, options, updates, seed)
     origin = digest([first.run.id, first.weights_id])
-    run = replace(run, cell=replace(run.cell, start=origin, online_steps=online_steps))
+    run = replace(
+        run, cell=replace(run.cell, start=origin, online_steps=online_steps, reward_unit=cell.reward_unit)
+    )
     # A trial, so that whatever cannot work is refused before a folder is made.
     agent, policy = blueprint_of(run, run.task).build(run.seed, CPU)
     take_over(first, agent, policy)
     if online_steps:
         warnings += _check_online(run, recipe, agent.samples)
     learned = Learned(
-        policy_weights=first.policy_weights, agent_weights=first.agent_weights, extras=first.extras
+        policy_weights=first.policy_weights,
+        agent_weights=first.agent_weights,
+        extras={"episodes": first.seen()},
     )
     return SingleRun(run, steps, logs, warnings + mask_warnings(run.task), learned)
 

@@ -80,7 +80,7 @@ def _offline(run: Run, dataset: Dataset, device: torch.device, start: Learned | 
     elif isinstance(policy, StandardizedPolicy) and options["standardize_observations"] and not growing:
         policy.adopt(statistics := dataset.statistics)
     stored = StoredSteps(
-        dataset,
+        dataset.in_units_of(run.cell.reward_unit),
         agent,
         run.training_seed,
         options["batch_size"],
@@ -92,7 +92,9 @@ def _offline(run: Run, dataset: Dataset, device: torch.device, start: Learned | 
     if run.cell.online_steps:
         assert isinstance(policy, StandardizedPolicy) and isinstance(run.cell.dataset, LogsRecipe)
         # A negative scale turned a cost into a reward, which the task's is already.
-        source = OldAndNewSteps(blueprint, agent, policy, stored, abs(run.cell.dataset.reward_scale))
+        source = OldAndNewSteps(
+            blueprint, agent, policy, stored, abs(run.cell.dataset.reward_scale) / run.cell.reward_unit
+        )
     return Assembly(agent, source, Record(blueprint, run.seed, policy), dataset)
 
 

@@ -16,6 +16,7 @@ from offpath_bench.algorithms.blueprint import Blueprint, Builder
 from offpath_bench.data.logs.dataset import Steps
 from offpath_bench.data.logs.recipe import LogsRecipe
 from offpath_bench.evaluation.curve import Point
+from offpath_bench.evaluation.seen import Seen, with_seen
 from offpath_bench.runs.folder import Result, RunFolder
 from offpath_bench.runs.learned import Arrays, Learned
 from offpath_bench.runs.load import blueprint_of, loadable_run, policy_with
@@ -101,7 +102,8 @@ class Contents(Learned):
             return np.full(len(actions), np.nan, np.float32)
         parts = self._parts(request | {"action": actions})
         with greedy(0, self.device):
-            return torch.cat([critic(part).reshape(len(part)).cpu() for part in parts]).numpy()
+            values = torch.cat([critic(part).reshape(len(part)).cpu() for part in parts])
+        return values.numpy() * self.run.cell.reward_unit
 
     def _parts(self, arrays: Arrays) -> Sequence[TensorDictBase]:
         return TensorDict(arrays, len(arrays["observation"]), device=self.device).split(ROWS_AT_ONCE)
@@ -114,6 +116,13 @@ class Contents(Learned):
                 raise UserError(f"the data of {self.run.label} is not at hand, since a matrix keeps no copy")
             self.known_steps = self.recipe.read()
         return self.known_steps
+
+    def on_cpu(self) -> Self:
+        return self if self.device.type == "cpu" else replace(self, device=torch.device("cpu"))
+
+    def seen(self) -> Seen:
+        """The episodes that trained or chose it, or a run that it went on from."""
+        return self.extras.get("episodes") or with_seen(None, self.steps())
 
     def save(self, path: Path) -> None:
         """As the folder of `offpath train`."""

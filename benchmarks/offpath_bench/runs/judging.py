@@ -1,7 +1,7 @@
 """On which episodes a policy is judged from logs, and what is found there."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ from offpath_bench.data.logs.dataset import Logs, Steps
 from offpath_bench.data.logs.loaded import read_like
 from offpath_bench.data.logs.reading import Reading
 from offpath_bench.data.logs.recipe import LogsRecipe
-from offpath_bench.data.logs.tensors import as_logged_steps
+from offpath_bench.data.logs.tensors import as_logged_steps, as_tensordict
 from offpath_bench.data.logs.translation import as_frame, read_answers
+from offpath_bench.evaluation.estimate import Estimate, estimate_value
 from offpath_bench.evaluation.evidence import Decide, Evidence
 from offpath_bench.evaluation.horizon import Horizon
 from offpath_bench.evaluation.judgement import Judgement, judge
@@ -81,6 +82,16 @@ def of_run(contents: Contents, source: Any, reading: Reading, seed: int, report:
     return Hearing(deciding_of(contents, seed), steps, spaces.actions, judged_on)
 
 
+def endless_estimate(contents: Contents, steps: Steps, settings: Judging, report: OnProgress) -> Estimate:
+    return estimate_value(
+        as_tensordict(steps),
+        contents.on_cpu().policy,
+        contents.task,
+        report=report,
+        **settings.model_dump(exclude={"horizon"}),
+    )
+
+
 def _unseen(contents: Contents, source: Any, reading: Reading) -> tuple[Steps, JudgedOn]:
     recipe = contents.recipe
     # A name in a stored file must not decide what is imported.
@@ -94,7 +105,7 @@ def _unseen(contents: Contents, source: Any, reading: Reading) -> tuple[Steps, J
     is_known, is_used = episodes_seen(contents.seen(), steps)
     if is_used.all():
         return steps, "training"
-    if is_used.any():
+    if is_used.any() and not is_known.all():
         notify(
             f"{is_used.sum():,} of the {len(is_used):,} episodes trained or chose the policy, and are left out"
         )

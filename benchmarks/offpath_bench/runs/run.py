@@ -12,7 +12,7 @@ from offpath_bench.support.seeding import stream_seed
 from offpath_bench.tasks.catalog import NO_TASK, Task, find_task, unsimulated_task
 
 # Settings that came after the first release, with the values that give its behaviour. Ids leave those out.
-OLD_BEHAVIOUR = [("embedding_scale", None), ("start", None), ("online_steps", 0)]
+OLD_BEHAVIOUR = [("embedding_scale", None), ("start", None), ("online_steps", 0), ("reward_unit", 1.0)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +40,8 @@ class Cell:
     start: str | None = None
     # Those that it takes in its task, beside its dataset.
     online_steps: int = 0
+    # It learns from rewards that are divided by this.
+    reward_unit: float = 1.0
 
     @cached_property
     def id(self) -> str:

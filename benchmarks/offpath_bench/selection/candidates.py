@@ -63,7 +63,9 @@ class Candidate:
         return f"{self.run.cell.algorithm} {self.setting}".strip()
 
 
-def plan_candidates(recipe: LogsRecipe, horizon: Horizon, updates: int | None, seed: int) -> list[list[Candidate]]:
+def plan_candidates(
+    recipe: LogsRecipe, horizon: Horizon, updates: int | None, seed: int
+) -> list[list[Candidate]]:
     """One population for each algorithm. `recipe` and `horizon` are those of the training episodes."""
     evidence = horizon.evidence
     # A critic looks past a cut, so its discount has to stand for the horizon.
@@ -78,9 +80,16 @@ def plan_candidates(recipe: LogsRecipe, horizon: Horizon, updates: int | None, s
 
     def candidate(family: Family, value: float | None) -> Candidate:
         own = {family.option: value} if family.option else {}
-        options = shared | ({} if find_algorithm(family.algorithm).clones else valued) | dict(family.others) | own
-        run, setting = plan_run(recipe, family.algorithm, options, updates, seed), "".join(f"{name}={value:g}" for name in own)
-        return Candidate(replace(run, cell=replace(run.cell, reward_unit=unit), variant=setting, alone=False), setting)
+        options = (
+            shared | ({} if find_algorithm(family.algorithm).clones else valued) | dict(family.others) | own
+        )
+        run, setting = (
+            plan_run(recipe, family.algorithm, options, updates, seed),
+            "".join(f"{name}={value:g}" for name in own),
+        )
+        return Candidate(
+            replace(run, cell=replace(run.cell, reward_unit=unit), variant=setting, alone=False), setting
+        )
 
     families = DISCRETE if evidence.space.choices else CONTINUOUS
     return [[candidate(family, value) for value in family.values] for family in families]
@@ -89,7 +98,9 @@ def plan_candidates(recipe: LogsRecipe, horizon: Horizon, updates: int | None, s
 def _reward_unit(horizon: Horizon) -> float:
     """In this unit, one step's advantage is about 1 or less, so that the options mean the same on any log."""
     evidence, rows = horizon.evidence, horizon.rows
-    returns = evidence.episodes[rows].bincount(evidence.rewards[rows] * horizon.gamma**horizon.ages.double())
+    returns = evidence.episodes[rows].bincount(
+        evidence.rewards[rows] * horizon.gamma ** horizon.ages.double()
+    )
     steps = horizon.mean_sum(torch.ones(len(rows)), whole_counts(evidence))[0]
     unit = max(returns.std(correction=0) / steps.sqrt(), returns.abs().mean() / MAX_RETURN).item()
     return float(f"{unit:.2g}") or 1.0

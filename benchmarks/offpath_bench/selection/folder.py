@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from offpath_bench.matrix.results.csv_files import write_csv
 from offpath_bench.selection.outcome import Outcome
@@ -43,7 +43,11 @@ class SelectionFolder:
     def start(self, plan: Plan) -> None:
         """Refuses a folder with anything else in it, so that nothing is written over."""
         if all(each.name.startswith(".") for each in self.path.iterdir()):
-            record = {"selection_id": plan.id, "data_sha256": plan.logs.steps.sha256, **plan.settings.model_dump()}
+            record = {
+                "selection_id": plan.id,
+                "data_sha256": plan.logs.steps.sha256,
+                **plan.settings.model_dump(),
+            }
             write_json(self._record_path, record, FORMAT_VERSION)
         with suppress(OSError):
             if read_json(self._record_path, FORMAT_VERSION).get("selection_id") == plan.id:
@@ -64,8 +68,16 @@ class SelectionFolder:
     def finish(self, outcome: Outcome) -> None:
         """Files that are there already stay, with whatever the user has added to them."""
         plan = outcome.plan
-        episodes = {"episode": np.arange(len(plan.split)) + 1, "steps": plan.logs.steps.lengths, "part": plan.split}
-        tables = {"selection": outcome.table(), "estimates": outcome.estimates(), "split": pd.DataFrame(episodes)}
+        episodes = {
+            "episode": np.arange(len(plan.split)) + 1,
+            "steps": plan.logs.steps.lengths,
+            "part": plan.split,
+        }
+        tables = {
+            "selection": outcome.table(),
+            "estimates": outcome.estimates(),
+            "split": pd.DataFrame(episodes),
+        }
         outcome.best.save(self.best_path)
         for name, table in tables.items():
             if not (path := self.path / f"{name}.csv").exists():

@@ -58,8 +58,14 @@ class Outcome:
             }
             for index, (candidate, own) in enumerate(zip(self.plan.candidates, self.screened, strict=True))
         ]
-        table = pd.DataFrame(rows).astype(dict.fromkeys(figures, float)).assign(ok=lambda own: own["status"] == "ok")
-        return table.sort_values(["chosen", "ok", "lower_bound"], ascending=False, ignore_index=True).drop(columns="ok")
+        table = (
+            pd.DataFrame(rows)
+            .astype(dict.fromkeys(figures, float))
+            .assign(ok=lambda own: own["status"] == "ok")
+        )
+        return table.sort_values(["chosen", "ok", "lower_bound"], ascending=False, ignore_index=True).drop(
+            columns="ok"
+        )
 
 
 def conclude(

@@ -46,7 +46,9 @@ class Plan:
 
     @property
     def id(self) -> str:
-        return digest([self.logs.steps.sha256, self.settings.model_dump(), [each.run.id for each in self.candidates]])
+        return digest(
+            [self.logs.steps.sha256, self.settings.model_dump(), [each.run.id for each in self.candidates]]
+        )
 
     def steps(self, part: str) -> Steps:
         return self.horizons[part].evidence.steps

@@ -39,7 +39,9 @@ class Screened:
         return self.gain - CAUTION * self.standard_error
 
 
-def screen(horizon: Horizon, policies: Sequence[Decide], settings: Judging, report: OnProgress) -> list[Screened]:
+def screen(
+    horizon: Horizon, policies: Sequence[Decide], settings: Judging, report: OnProgress
+) -> list[Screened]:
     evidence, rows = horizon.evidence, horizon.rows
     with greedy(stream_seed(settings.seed, "screening")):
         asked, counts = [evidence.ask(each) for each in policies], whole_counts(evidence, len(policies))

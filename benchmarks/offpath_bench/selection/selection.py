@@ -23,7 +23,9 @@ class Selection:
     @classmethod
     def _of(cls, outcome: Outcome) -> Self:
         explanation = f"{outcome.advice} {outcome.verdict.sentence}"
-        return cls(outcome.table(), TrainedRun(outcome.best), outcome.verdict.word, explanation, outcome.estimates())
+        return cls(
+            outcome.table(), TrainedRun(outcome.best), outcome.verdict.word, explanation, outcome.estimates()
+        )
 
     def __repr__(self) -> str:
         return f"<Selection: {self.explanation}>"

@@ -1,11 +1,23 @@
 """Pydantic's errors in plain words, with their place."""
 
-from pydantic import BaseModel
+from typing import Any, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from offpath_bench.support.errors import unknown
+from offpath_bench.support.errors import UserError, unknown
 
 Location = tuple[str | int, ...]
+ModelT = TypeVar("ModelT", bound=BaseModel)
+
+
+def checked(model: type[ModelT], values: dict[str, Any]) -> ModelT:
+    plain = {name: each.item() if isinstance(each, np.generic) else each for name, each in values.items()}
+    try:
+        return model(**plain)
+    except ValidationError as error:
+        raise UserError(describe(error.errors()[0], model)) from None
 
 
 def describe(error: ErrorDetails, model: type[BaseModel], within: Location = ()) -> str:

@@ -46,6 +46,12 @@ class Steps:
     def lengths(self) -> np.ndarray:
         return np.diff(np.flatnonzero(self.ends), prepend=-1)
 
+    @cached_property
+    def units(self) -> np.ndarray:
+        """What is independent of the rest: for each episode, the number of its group or else its own."""
+        ids = np.arange(len(self.lengths)) if self.groups is None else self.groups[self.ends]
+        return np.unique(ids, return_inverse=True)[1]
+
     def returns(self) -> np.ndarray:
         return np.add.reduceat(self.rewards.astype(np.float64), self.lengths.cumsum() - self.lengths)
 
@@ -76,19 +82,19 @@ class Steps:
         lengths = self.lengths[indices]
         shifts = self.lengths.cumsum()[indices] - lengths.cumsum()
         rows = np.arange(lengths.sum()) + np.repeat(shifts, lengths)
-        return type(self)(**{name: array[rows] for name, array in self._arrays().items()})
+        return type(self)(**{name: array[rows] for name, array in self.arrays().items()})
 
     @cached_property
     def sha256(self) -> str:
         digest = hashlib.sha256()
-        for name, array in self._arrays().items():
+        for name, array in self.arrays().items():
             digest.update(f"{name}{array.shape}".encode())
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
 
     def save(self, path: Path) -> None:
         with replacing(path) as scratch:
-            np.savez(scratch, format_version=FORMAT_VERSION, **self._arrays())
+            np.savez(scratch, format_version=FORMAT_VERSION, **self.arrays())
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -96,7 +102,7 @@ class Steps:
             require_format(path, arrays["format_version"].item(), FORMAT_VERSION)
             return cls(**{name: arrays[name] for name in arrays.files if name != "format_version"})
 
-    def _arrays(self) -> dict[str, Any]:
+    def arrays(self) -> dict[str, Any]:
         return {each.name: array for each in fields(self) if (array := getattr(self, each.name)) is not None}
 
 

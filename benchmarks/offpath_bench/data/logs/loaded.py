@@ -10,7 +10,10 @@ from offpath_bench.data.logs.dataset import Logs
 from offpath_bench.data.logs.reading import Reading
 from offpath_bench.data.logs.recipe import IN_MEMORY, LogsRecipe, read_source
 from offpath_bench.support.errors import UserError
+from offpath_bench.support.notices import notify
 from offpath_bench.tasks.catalog import NO_TASK
+
+MAX_ASSUMED_CHOICES = 32
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,19 @@ def read_for(
             "Load them again, with the `task` or with `discrete_actions`"
         )
     return replace(again, new_warnings=[each for each in again.new_warnings if each not in logs.warnings])
+
+
+def read_for_any_actions(given: Any, reading: Reading) -> ReadLogs:
+    """Where no algorithm says what the actions are: a few whole numbers that nothing declares are choices."""
+    read = read_for(given, reading)
+    logs, actions = read.logs, read.logs.steps.actions
+    is_open = logs.actions_from == "assumed" and not logs.spaces.actions.choices
+    if is_open and not (actions % 1).any() and len(np.unique(actions, axis=0)) <= MAX_ASSUMED_CHOICES:
+        read = read_for(given, reading, discrete=True)
+        notify("the actions are whole numbers; if they are amounts, give --action-low and --action-high")
+    for warning in read.new_warnings:
+        notify(warning)
+    return read
 
 
 def read_like(

@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from offpath_bench.support.errors import UserError, unknown
-from offpath_bench.support.problems import describe
+from offpath_bench.support.errors import unknown
+from offpath_bench.support.problems import checked
 from offpath_bench.support.settings import Settings
 
 ROLES = (
@@ -96,7 +96,4 @@ class Reading(Settings):
 
 
 def checked_reading(options: dict[str, Any]) -> Reading:
-    try:
-        return Reading(**options)
-    except ValidationError as error:
-        raise UserError(describe(error.errors()[0], Reading)) from None
+    return checked(Reading, options)

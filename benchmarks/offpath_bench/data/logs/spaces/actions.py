@@ -47,7 +47,7 @@ def find_actions(
     if not declared:
         unused = not choices and len(np.unique(indices)) < count
         rows.warnings.append(
-            f"assumed {count} discrete actions, since the algorithm takes no others: "
+            f"assumed {count} discrete actions: "
             f"{described(choices) if choices else f'0 to {count - 1}'}. "
             "Change that with --discrete-actions N or --task"
             + f"; to have only those that occur, give --categorical {rows.names['action'][0]}"
