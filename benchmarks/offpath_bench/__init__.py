@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from offpath_bench.algorithms.blueprint import Builder
     from offpath_bench.algorithms.registry import joins_populations
     from offpath_bench.api.exporting import export
+    from offpath_bench.api.matrices import run_matrix
     from offpath_bench.api.training import train
     from offpath_bench.data.logs.buffer import LoadedLogs
     from offpath_bench.data.logs.sources import LogSource
@@ -29,6 +30,7 @@ __all__ = [
     "load_logs",
     "load_policy",
     "load_run",
+    "run_matrix",
     "train",
 ]
 _HOMES = {

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
-from offpath_bench.data.logs.reading import Reading, checked_reading
-from offpath_bench.matrix.single_run import DEFAULT_UPDATES, SingleRun, plan_single
+from offpath_bench.data.logs.reading import checked_reading
+from offpath_bench.matrix.single_run import DEFAULT_UPDATES, Order, SingleRun, plan_single
 from offpath_bench.runs.builders import name_of, own_builder
 from offpath_bench.runs.folder import Result, RunFolder
 from offpath_bench.support.devices import resolve_devices
@@ -72,9 +72,8 @@ def train(
     method = Method("off" if compile == "auto" and out is None else compile, precision)
     with like_a_command(), notices_as_warnings():
         name = algorithm if isinstance(algorithm, str | None) else name_of(algorithm)
-        plan = plan_training(
-            logs, checked_reading(reading), task, name, options or {}, updates, seed, start, online_steps
-        )
+        order = Order(logs, checked_reading(reading), task, name, options or {}, updates, seed, online_steps)
+        plan = plan_training(order, start)
         for warning in plan.warnings:
             warnings.warn(warning, stacklevel=2)
         chosen = torch.device(resolve_devices(str(device))[0])
@@ -87,25 +86,12 @@ def train(
     return TrainedRun(contents)
 
 
-def plan_training(
-    source: Any,
-    reading: Reading,
-    task: str | None,
-    algorithm: str | None,
-    options: dict[str, Any],
-    updates: int,
-    seed: int,
-    start: "TrainedRun | str | Path | None",
-    online_steps: int,
-) -> SingleRun:
-    settings = source, reading, task, algorithm, options, updates, seed
-    if start is not None:
-        from offpath_bench.matrix.going_on import plan_going_on
+def plan_training(order: Order, start: "TrainedRun | str | Path | None") -> SingleRun:
+    if start is None:
+        return plan_single(order)
+    from offpath_bench.matrix.going_on import plan_going_on
 
-        return plan_going_on(*settings, start, online_steps)
-    if online_steps:
-        raise UserError("online steps go on from a finished run; give one as `start`, or with --from")
-    return plan_single(*settings)
+    return plan_going_on(order, start)
 
 
 def _require_logger(logger: Any, out: str | Path | None) -> None:

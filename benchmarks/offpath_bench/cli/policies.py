@@ -66,9 +66,10 @@ def train(
     if not start and not (source and algorithm):
         raise UserError("give a SOURCE and --algorithm, or --from to go on from a run")
     named_task = None if task == NO_TASK else task
-    plan = plan_training(
-        source or None, reading, named_task, algorithm, options, updates, seed, start, online_steps
+    order = single_run.Order(
+        source or None, reading, named_task, algorithm, options, updates, seed, online_steps
     )
+    plan = plan_training(order, start)
     RunFolder(out).require_free_for(plan.run)
     folder = RunFolder(out.resolve())
     setup = Setup(

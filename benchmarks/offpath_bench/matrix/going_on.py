@@ -9,9 +9,8 @@ import numpy as np
 
 from offpath_bench.algorithms.registry import ALGORITHMS, find_algorithm
 from offpath_bench.data.logs.loaded import read_like
-from offpath_bench.data.logs.reading import Reading
 from offpath_bench.data.logs.recipe import LogsRecipe
-from offpath_bench.matrix.single_run import DEFAULT_UPDATES, SingleRun, plain_options, plan_run
+from offpath_bench.matrix.single_run import DEFAULT_UPDATES, Order, SingleRun, plain_options, plan_run
 from offpath_bench.runs.builders import name_of, own_builder
 from offpath_bench.runs.contents import Contents
 from offpath_bench.runs.folder import RunFolder
@@ -26,26 +25,18 @@ from offpath_bench.support.streams import CPU
 from offpath_bench.tasks.catalog import NO_TASK, find_task, mask_warnings
 
 
-def plan_going_on(
-    source: Any,
-    reading: Reading,
-    task: str | None,
-    algorithm: str | None,
-    options: dict[str, Any],
-    updates: int,
-    seed: int,
-    start: TrainedRun | str | Path,
-    online_steps: int,
-) -> SingleRun:
+def plan_going_on(order: Order, start: TrainedRun | str | Path) -> SingleRun:
     """What is not given is as in the first run. Without a source, it trains on that run's own logs."""
-    first = _first_run(start, algorithm)
+    first, reading = _first_run(start, order.algorithm), order.reading
     cell, logs, warnings = first.run.cell, None, _doubts(first)
-    algorithm = algorithm or (name_of(first.builder) if first.builder else cell.algorithm)
-    options, task = _options(first, options), task or _first_task(first)
+    algorithm = order.algorithm or (name_of(first.builder) if first.builder else cell.algorithm)
+    options, task = _options(first, order.options), order.task or _first_task(first)
     if task != NO_TASK:
         _require_fit(first, task)
-    if source is not None:
-        read = read_like(first.recipe, source, reading, task, find_algorithm(algorithm).clones, clip=True)
+    if order.source is not None:
+        read = read_like(
+            first.recipe, order.source, reading, task, find_algorithm(algorithm).clones, clip=True
+        )
         logs, steps, recipe, warnings = read.logs, read.logs.steps, read.recipe, warnings + read.new_warnings
     elif reading.model_fields_set:
         raise UserError(
@@ -53,9 +44,10 @@ def plan_going_on(
         )
     else:
         steps, recipe = first.steps(), replace(first.recipe, task=task, copy=None)
-    if online_steps:
-        online_steps = updates = _online_updates(online_steps, updates)
-    run = plan_run(replace(recipe, warnings=[]), algorithm, options, updates, seed)
+    online_steps = _online_steps(order) if order.online_steps else 0
+    run = plan_run(
+        replace(recipe, warnings=[]), algorithm, options, online_steps or order.updates, order.seed
+    )
     origin = digest([first.run.id, first.weights_id])
     run = replace(run, cell=replace(run.cell, start=origin, online_steps=online_steps))
     # A trial, so that whatever cannot work is refused before a folder is made.
@@ -132,9 +124,9 @@ def _require_fit(first: Contents, name: str) -> None:
         )
 
 
-def _online_updates(online_steps: Any, updates: int) -> int:
-    count = require_count("online_steps", online_steps)
-    if updates not in (DEFAULT_UPDATES, count):
+def _online_steps(order: Order) -> int:
+    count = require_count("online_steps", order.online_steps)
+    if order.updates not in (DEFAULT_UPDATES, count):
         raise UserError("online, each step has one update; leave `updates` out")
     return count
 

@@ -24,6 +24,20 @@ DEFAULT_UPDATES = 20_000
 
 
 @dataclass(frozen=True)
+class Order:
+    """What a user asks for, still unchecked. None stands for what was left out."""
+
+    source: Any
+    reading: Reading
+    task: str | None
+    algorithm: str | None
+    options: dict[str, Any]
+    updates: int
+    seed: int
+    online_steps: int
+
+
+@dataclass(frozen=True)
 class SingleRun:
     run: Run
     steps: Steps
@@ -46,22 +60,17 @@ class SingleRun:
         return run
 
 
-def plan_single(
-    source: Any,
-    reading: Reading,
-    task: str | None,
-    algorithm: str | None,
-    options: dict[str, Any],
-    updates: int,
-    seed: int,
-) -> SingleRun:
-    if source is None or algorithm is None:
+def plan_single(order: Order) -> SingleRun:
+    if order.online_steps:
+        raise UserError("online steps go on from a finished run; give one as `start`, or with --from")
+    if order.source is None or order.algorithm is None:
         raise UserError("training needs logs and an algorithm, unless it goes on from a run")
+    settings = order.algorithm, order.options, order.updates, order.seed
     # Bad settings are refused before a large source is read.
-    _matrix(algorithm, options, updates, seed, task or NO_TASK)
-    chosen = find_algorithm(algorithm)
-    read = read_for(source, reading, task, discrete="continuous" not in chosen.paper, clones=chosen.clones)
-    run = plan_run(read.recipe, algorithm, options, updates, seed)
+    _matrix(*settings, order.task or NO_TASK)
+    chosen = find_algorithm(order.algorithm)
+    read = read_for(order.source, order.reading, order.task, "continuous" not in chosen.paper, chosen.clones)
+    run = plan_run(read.recipe, *settings)
     return SingleRun(run, read.logs.steps, read.logs, read.new_warnings + mask_warnings(run.task))
 
 

@@ -1,5 +1,6 @@
 """Working in a caller's process, and leaving its settings as they were."""
 
+import logging
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,9 +27,13 @@ def like_a_command() -> Iterator[None]:
     import torch
 
     python_state, numpy_state = random.getstate(), np.random.get_state()
+    # TorchRL announces every replay buffer, which would break up the progress display.
+    torchrl_log, is_wanted = logging.getLogger("torchrl"), lambda record: record.levelno != logging.INFO
+    torchrl_log.addFilter(is_wanted)
     try:
         with one_thread(), torch.random.fork_rng([]), torch.inference_mode(False), torch.enable_grad():
             yield
     finally:
+        torchrl_log.removeFilter(is_wanted)
         random.setstate(python_state)
         np.random.set_state(numpy_state)
