@@ -14,11 +14,11 @@ MAX_RUN = 64
 DISTINCT_SHARE = 0.999
 
 
-def with_seen(earlier: Seen | None, steps: Steps, used: np.ndarray | None = None) -> Seen:
+def with_seen(earlier: Seen, steps: Steps, used: np.ndarray | None = None) -> Seen:
     """`used` marks episodes of `steps`, by default all."""
     prints = _prints(steps)
     own = {"prints": prints, "used": np.ones(len(prints), bool) if used is None else used}
-    if earlier is None:
+    if not earlier:
         return own
     places = _places(earlier["prints"], prints)
     marks = earlier["used"].copy()

@@ -59,7 +59,7 @@ def _conclude(judgement: Judgement, judged_on: JudgedOn) -> tuple[Word, str, str
         finding = f"the policy cannot be judged, since in {share} it does what the logger did not try there"
         return "unsupported", finding, "logs that try those actions would settle it"
     if dissent := next((each for each in others if _contradicts(each, first)), None):
-        figures = f"{gain.estimate:+,.4g} by {first.estimator}, {dissent.gain.estimate:+,.4g} by {dissent.estimator}"
+        figures = ", ".join(f"{each.gain.estimate:+,.4g} by {each.estimator}" for each in (first, dissent))
         remedy = "check the propensities, and that the observations hold all that the logger acted on"
         return "unsupported", f"the estimators disagree on the policy's gain ({figures})", remedy
     figures = (
@@ -72,7 +72,8 @@ def _conclude(judgement: Judgement, judged_on: JudgedOn) -> tuple[Word, str, str
     growth = (POWER * (gain.high - gain.estimate) / gain.estimate) ** 2 if gain.estimate else math.inf
     remedy = f"a difference so small would take over {MAX_GROWTH} times as many {kind} to show"
     if growth <= MAX_GROWTH:
-        remedy = f"about {float(f'{growth * judgement.units:.2g}'):,.0f} {kind} would show a difference of that size"
+        needed = float(f"{growth * judgement.units:.2g}")
+        remedy = f"about {needed:,.0f} {kind} would show a difference of that size"
     return "undecided", f"the policy is neither clearly better nor clearly worse, at {figures}", remedy
 
 

@@ -121,8 +121,11 @@ class Contents(Learned):
         return self if self.device.type == "cpu" else replace(self, device=torch.device("cpu"))
 
     def seen(self) -> Seen:
-        """The episodes that trained or chose it, or a run that it went on from."""
-        return self.extras.get("episodes") or with_seen(None, self.steps())
+        """The episodes that trained or chose it, or a run that it went on from. Empty if they are gone."""
+        try:
+            return self.extras.get("episodes") or with_seen({}, self.steps())
+        except (UserError, OSError):
+            return {}
 
     def save(self, path: Path) -> None:
         """As the folder of `offpath train`."""

@@ -19,7 +19,7 @@ from offpath_bench.runs.assembly import Assembly, assemble
 from offpath_bench.runs.builders import own_builder
 from offpath_bench.runs.contents import Contents
 from offpath_bench.runs.folder import PHASES, Result
-from offpath_bench.runs.learned import Arrays, Learned
+from offpath_bench.runs.learned import Learned
 from offpath_bench.runs.run import Run
 from offpath_bench.runs.weights import as_arrays, networks_of
 from offpath_bench.support.devices import hardware_name
@@ -131,7 +131,7 @@ def _contents(
     record = parts.record
     assert record.final_weights is not None
     networks = as_arrays(networks_of(parts.agent)) if isinstance(run.cell.dataset, LogsRecipe) else {}
-    contents = Contents(
+    return Contents(
         run=run,
         task=run.task,
         result=result,
@@ -143,14 +143,8 @@ def _contents(
         device=device,
         builder=own_builder(run.cell.algorithm),
         known_steps=steps,
+        extras=start.extras if start else {},
     )
-    contents.extras = _extras(contents, start)
-    return contents
-
-
-def _extras(contents: Contents, start: Learned | None) -> dict[str, Arrays]:
-    """The further arrays of a new run. What an earlier run has seen, this one has seen too."""
-    return {name: arrays for name, arrays in start.extras.items() if name == "episodes"} if start else {}
 
 
 def _result(run: Run, parts: Assembly, training: Training, poll: Callable[[], None]) -> Result:

@@ -102,13 +102,14 @@ def _unseen(contents: Contents, source: Any, reading: Reading) -> tuple[Steps, J
     if not read.logs.has_reward:
         raise UserError(f"the logs {NO_REWARD}")
     steps = read.logs.steps
-    is_known, is_used = episodes_seen(contents.seen(), steps)
+    if not (seen := contents.seen()):
+        notify("the run's own logs are gone, so it is unknown whether it was trained on these episodes")
+        return steps, "logs"
+    is_known, is_used = episodes_seen(seen, steps)
     if is_used.all():
         return steps, "training"
     if is_used.any() and not is_known.all():
-        notify(
-            f"{is_used.sum():,} of the {len(is_used):,} episodes trained or chose the policy, and are left out"
-        )
+        notify(f"{is_used.sum():,} of the {len(is_used):,} episodes shaped the policy, and are left out")
     return steps.of_episodes(np.flatnonzero(~is_used)), "held_out" if is_known.all() else "new"
 
 

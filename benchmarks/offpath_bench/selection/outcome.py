@@ -88,7 +88,7 @@ def conclude(
     judgement = remember("judgement", Judgement, judging)
     extras = {
         "held_out": plan.steps("verdict").arrays(),
-        "episodes": with_seen(None, plan.logs.steps, plan.split != "verdict"),
+        "episodes": with_seen({}, plan.logs.steps, plan.split != "verdict"),
     }
     best = replace(trained[chosen], extras=extras, known_steps=plan.steps("training"))
     return Outcome(plan, screened, chosen, best, judgement, decide(judgement, "held_out"))
