@@ -32,14 +32,18 @@ class Networks(nn.Module):
 
         self.weights = nn.ParameterList(drawn(size, after, size) for size, after in sizes)
         self.biases = nn.ParameterList(drawn(1, after, size) for size, after in sizes)
-        self.members = members
+        # Torch normalises twice as fast with a scale and a shift.
+        self.members, self._ones, self._zeros = members, torch.ones(hidden), torch.zeros(hidden)
 
     def forward(self, rows: Tensor) -> Tensor:
-        for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            if layer:
-                rows = nn.functional.layer_norm(rows, rows.shape[-1:]).relu_()
-            rows = torch.baddbmm(bias, rows, weight)
-        return rows
+        *inner, (weight, bias) = zip(self.weights, self.biases, strict=True)
+        for own_weight, own_bias in inner:
+            rows = torch.baddbmm(own_bias, rows, own_weight)
+            rows = nn.functional.layer_norm(rows, self._ones.shape, self._ones, self._zeros).relu_()
+        if weight.shape[-1] == 1:
+            # Several times faster than a product with one column.
+            return (rows * weight.mT).sum(-1, keepdim=True) + bias
+        return torch.baddbmm(bias, rows, weight)
 
     def parts(self, rows: Tensor) -> tuple[Tensor, ...]:
         return rows.split(-(-ROWS_AT_ONCE // self.members))

@@ -41,13 +41,17 @@ CONTINUOUS = (
 )
 
 BATCH_SIZE = 128
-LEARNING_RATE = 1e-3
+LEARNING_RATE = 2e-3
 MAX_GAMMA = 0.99
 # Smaller logs get smaller networks.
 LARGE_LOG = 30_000
-MIN_UPDATES, MAX_UPDATES = 1000, 10_000
-# Of the horizon, for the updates and for the target's rate.
-UPDATES_A_STEP, HORIZONS = 40, 3
+MIN_UPDATES, MAX_UPDATES = 500, 10_000
+# For each step of the horizon, and for each row of the logs.
+UPDATES_A_STEP, UPDATES_A_ROW = 20, 0.1
+# An actor has to follow its critic.
+CONTINUOUS_FACTOR = 2
+# The targets follow fast enough for values to back up over this many horizons.
+HORIZONS = 3
 # In the candidates' unit of reward, which a short training can reach.
 MAX_RETURN = 30
 
@@ -71,7 +75,8 @@ def plan_candidates(
     # A critic looks past a cut, so its discount has to stand for the horizon.
     gamma = min(horizon.gamma, MAX_GAMMA, 1 - 1 / horizon.reach if evidence.is_cut.any() else 1)
     depth = min(1 / (1 - gamma), horizon.reach)
-    needed = max(MIN_UPDATES, UPDATES_A_STEP * depth, len(evidence) / 5)
+    needed = max(MIN_UPDATES, UPDATES_A_STEP * depth, UPDATES_A_ROW * len(evidence))
+    needed *= 1 if evidence.space.choices else CONTINUOUS_FACTOR
     updates = updates or int(round(min(needed, MAX_UPDATES), -2))
     width = 128 if len(evidence) >= LARGE_LOG else 64
     shared = {"hidden": [width, width], "batch_size": BATCH_SIZE, "learning_rate": LEARNING_RATE}
