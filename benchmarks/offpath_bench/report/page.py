@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, Template
 
 from offpath_bench.matrix.results.statistics import RESAMPLES
 from offpath_bench.report.aggregates import MAX_PAIRED_ENTRANTS
@@ -41,17 +41,21 @@ class Column:
         return f"{value:,}" if self.is_number and self.name != "seed" else str(value)
 
 
-def page(tables: dict[str, pd.DataFrame], pictures: list[Picture], caveats: list[str]) -> str:
-    templates = Environment(
-        loader=PackageLoader("offpath_bench.report"),
+def template(package: str, name: str) -> Template:
+    """One of the package's, which may include the report's."""
+    return Environment(
+        loader=ChoiceLoader([PackageLoader(package), PackageLoader("offpath_bench.report")]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
-    )
+    ).get_template(name)
+
+
+def page(tables: dict[str, pd.DataFrame], pictures: list[Picture], caveats: list[str]) -> str:
     runs = tables["runs"]
-    return templates.get_template("page.html").render(
+    return template("offpath_bench.report", "page.html").render(
         matrices=sorted({*runs["matrix"], *tables["missing"]["matrix"]}),
         statuses=runs["status"].value_counts().sort_index().to_dict(),
         hours=runs["seconds"].sum() / 3600,
