@@ -98,8 +98,8 @@ class Amount:
         return float((self.policy - self.logged).mean())
 
     @property
-    def gap(self) -> float:
-        """The mean distance in a step, in which rises and falls do not cancel."""
+    def distance(self) -> float:
+        """The mean in a step, so that rises and falls do not cancel."""
         return float(np.abs(self.policy - self.logged).mean())
 
 
@@ -126,8 +126,8 @@ class AmountDifference:
 
     def describe(self, rows: np.ndarray) -> str:
         return "; ".join(
-            f"the logger's {each.name} averages {number(each.logged.mean(), digits=3)}, the policy's "
-            f"{number(each.policy.mean(), digits=3)} (a step's are {number(each.gap, digits=2)} apart)"
+            f"the logger's {each.name} averages {number(each.logged.mean())}, the policy's "
+            f"{number(each.policy.mean())} (distance {number(each.distance, digits=3)})"
             for each in self._largest(np.abs(self._shifts[rows]).mean(0), MAX_NAMED, rows)
         )
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from offpath_bench.report.style import DATA_LINE, Picture
 from offpath_bench.selection.differences import Amount
@@ -32,7 +31,7 @@ def gain_intervals(estimates: list[dict[str, Any]]) -> Picture:
                 0.5, place - 0.2, note, transform=axes.get_yaxis_transform(), ha="center", backgroundcolor="w"
             )
     axes.set_yticks(range(len(estimates)), [row["name"].replace(" ", "\n", 1) for row in estimates])
-    axes.set(xlabel="gain an episode", ylim=(len(estimates) - 0.4, -0.6))
+    axes.set(xlabel="gain in an episode", ylim=(len(estimates) - 0.4, -0.6))
     axes.locator_params("x", nbins=5)
     axes.grid(axis="y", visible=False)
     caption = (
@@ -47,8 +46,8 @@ def distributions(amount: Amount) -> Picture:
     logged, policy = (np.histogram(each, edges)[0] / len(each) for each in (amount.logged, amount.policy))
     axes.stairs(logged, edges, fill=True, color=LOGGER, label="logger")
     axes.stairs(policy, edges, color=POLICY, linewidth=1.6, label="policy")
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter("{x:.0%}")
     axes.set_ylabel("share of the steps")
-    axes.locator_params(nbins=5)
+    axes.locator_params(nbins=5, steps=[1, 2, 5, 10])
     figure.legend(loc="outside upper right", ncols=2)
     return Picture.of(figure, "distributions", f"The values of {amount.name}.")

@@ -61,7 +61,7 @@ def _differences(outcome: Outcome) -> dict[str, Any]:
         "difference": difference,
         "amounts": amounts,
         "distributions": [figures.distributions(each) for each in amounts],
-        "forced_steps": 0 if masks is None else np.count_nonzero(masks.sum(1) == 1),
+        "forced_steps": 0 if masks is None else int((masks.sum(1) == 1).sum()),
         "breakdowns": breakdowns(difference, steps, logs),
         "max_columns": MAX_COLUMNS,
     }
