@@ -1,9 +1,8 @@
 """Where a policy's actions differ from the logged ones: the columns along which that varies most."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from heapq import nlargest
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse, stats
@@ -21,15 +20,13 @@ MIN_EXPLAINED = 0.01
 CHANCE = 0.05
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(NamedTuple):
     name: str
     steps: int
     description: str
 
 
-@dataclass(frozen=True)
-class Breakdown:
+class Breakdown(NamedTuple):
     column: str
     places: list[Place]
     # The bands that are not among `places`.
