@@ -1,4 +1,4 @@
-"""The gradients of ReBRAC, CQL and the discrete CQL and IQL, against their papers' formulas in plain PyTorch."""
+"""ReBRAC, CQL, discrete CQL and discrete IQL against their papers' formulas in plain PyTorch."""
 
 from dataclasses import replace
 from functools import partial
@@ -51,7 +51,7 @@ def at(values, action):
 
 
 def prepared(algorithm, out, **options):
-    """On logs with cuts, terminal steps, and masks or uneven bounds. The targets differ from their sources."""
+    """On logs with cuts, terminal steps, and masks or uneven bounds. Targets differ from their sources."""
     torch.manual_seed(0)
     logs = random_logs()
     if "continuous" in ALGORITHMS[algorithm].paper:

@@ -22,9 +22,17 @@ ALGORITHM = Algorithm(
     summary="Conservative Q-learning",
     options=CQLOptions,
     paper=CONTINUOUS,
-    logs={**LOGS, "target_rate": target_rate_for_budget(0.005)},
+    # Nearly all of an update's time goes to the candidates.
+    logs={
+        **LOGS,
+        "learning_rate": 1e-3,
+        "actor_learning_rate": 1e-3,
+        "num_candidates": 2,
+        "target_rate": target_rate_for_budget(0.005),
+    },
     revision=1,
-    update_cost=5.0,
+    # With the paper's ten candidates. With two it is about 1.
+    update_cost=3.0,
     online=False,
     varying=("learning_rate", "actor_learning_rate", "gamma", "target_rate", "conservative_weight"),
     look=("#661100", "8"),

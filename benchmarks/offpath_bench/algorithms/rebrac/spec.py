@@ -22,7 +22,7 @@ ALGORITHM = Algorithm(
     paper=CONTINUOUS,
     logs={"batch_size": 256, "target_rate": target_rate_for_budget(0.005)},
     revision=1,
-    update_cost=1.1,
+    update_cost=1.0,
     online=False,
     varying=(
         "learning_rate",
