@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 FIRST_RELEASE := 5110401
 OLDEST := results/oldest
 
-.PHONY: quick leaderboard speed gpu-check test test-gpu test-oldest lint
+.PHONY: quick leaderboard trust speed gpu-check test test-gpu test-oldest lint
 
 quick: $(VENV)/.installed
 	$(BIN)/offpath run quick
@@ -12,6 +12,10 @@ quick: $(VENV)/.installed
 leaderboard: $(VENV)/.installed
 	$(BIN)/offpath report leaderboard $(wildcard results/cpu results/cpu-*) --out leaderboard
 	$(BIN)/python -m offpath_leaderboard
+
+# The study behind docs/estimates.md.
+trust: $(VENV)/.installed
+	$(BIN)/python -m offpath_trust
 
 # The table behind docs/speed.md. d3rlpy and the first release are timed in turn with the rest.
 speed: $(VENV)/.installed results/d3rlpy/.installed

@@ -46,7 +46,12 @@ def test_the_wheel_holds_the_expert_and_the_matrix_and_works_outside_the_checkou
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT]
     subprocess.run(build, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        data = ["regimes/experts/bundled/Hopper-v5.npz", "report/templates/page.js", "matrices/cpu.toml"]
+        data = [
+            "regimes/experts/bundled/Hopper-v5.npz",
+            "report/templates/page.js",
+            "selection/page/templates/selection.html",
+            "matrices/cpu.toml",
+        ]
         assert {"offpath/py.typed", *(f"offpath_bench/{each}" for each in data)} <= set(wheel.namelist())
         wheel.extractall(tmp_path / "site")
 

@@ -4,7 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from offpath_bench.matrix.results.merge import merge
-from offpath_leaderboard.sections import filled
+from offpath_leaderboard.markdown import filled
+from offpath_leaderboard.sections import SECTIONS
 
 MATRIX = "cpu"
 
@@ -15,7 +16,7 @@ def refreshed_pages(root: Path) -> dict[Path, str]:
     runs, plan = (each[each["matrix"] == MATRIX] for each in (results.runs, results.plan))
     own = replace(results, runs=runs, plan=plan)
     pages = root / "README.md", root / "leaderboard" / "README.md"
-    return {page: filled(page.read_text("utf-8"), own) for page in pages}
+    return {page: filled(page.read_text("utf-8"), lambda name: SECTIONS[name](own)) for page in pages}
 
 
 if __name__ == "__main__":

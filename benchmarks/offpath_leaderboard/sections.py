@@ -1,7 +1,6 @@
 """The generated parts of the READMEs, as Markdown."""
 
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,19 +14,10 @@ from offpath_bench.report.coverage import caveats
 from offpath_bench.tasks.catalog import PCL_PAPER_TASKS
 from offpath_leaderboard.checks import FAILS, HOLDS, PENDING, UNDECIDED, measured, overall
 from offpath_leaderboard.claims import CLAIMS
+from offpath_leaderboard.markdown import table
 
 BCQ_PAPER = ["bcq", "ddpg", "dqn", "bc", "vae_bc"]
 MARKS = {HOLDS: "✓", FAILS: "✗", UNDECIDED: "?"}
-
-
-def filled(text: str, results: Results) -> str:
-    """`text` with each `<!-- begin NAME -->` followed by that section, up to the next `<!-- end -->`."""
-    return re.sub(
-        r"(<!-- begin (\w+) -->\n).*?(<!-- end -->)",
-        lambda found: f"{found[1]}\n{SECTIONS[found[2]](results)}\n\n{found[3]}",
-        text,
-        flags=re.DOTALL,
-    )
 
 
 def _status(results: Results) -> str:
@@ -53,7 +43,7 @@ def _claims(results: Results) -> str:
         verdict = overall([verdict for _, verdict, _ in judged])
         ours = "<br>".join([f"{claim.figure}:", *figures]) if figures else ""
         rows.append([claim.statement, verdict if verdict == PENDING else f"**{verdict}**", ours, claim.paper])
-    return _table(["Claim", "Verdict", "Ours", "The paper's"], rows)
+    return table(["Claim", "Verdict", "Ours", "The paper's"], rows)
 
 
 def _headline(results: Results) -> str:
@@ -64,7 +54,7 @@ def _headline(results: Results) -> str:
         for kind in (HOLDS, FAILS, UNDECIDED, PENDING)
         if kind in verdicts.values()
     ]
-    return _table(["Verdict", "Claim"], rows)
+    return table(["Verdict", "Claim"], rows)
 
 
 def _returns(offline: bool, algorithms: list[str], results: Results) -> str:
@@ -82,7 +72,7 @@ def _returns(offline: bool, algorithms: list[str], results: Results) -> str:
                 rows.append([task, f"`{regime}`", *data, *figures])
     headings = ["Task", "Regime", *(["Data"] if offline else []), *(f"`{name}`" for name in algorithms)]
     figure = f"![Learning curves](figures/cpu-{'offline' if offline else 'online'}.png)"
-    return f"{_table(headings, rows)}\n\n{figure}" if rows else "Not run yet."
+    return f"{table(headings, rows)}\n\n{figure}" if rows else "Not run yet."
 
 
 def _cell(cell: Any, decimals: int) -> str:
@@ -94,11 +84,6 @@ def _cell(cell: Any, decimals: int) -> str:
 
 def _signed(found: Interval) -> str:
     return f"{found.value:+z.1f} ({found.low:z.1f} to {found.high:z.1f})"
-
-
-def _table(headings: list[str], rows: Iterable[list[str]]) -> str:
-    lines = [f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *rows)]
-    return re.sub(r"(?<=[ (*])-(?=\d)", "−", "\n".join(lines))
 
 
 SECTIONS: dict[str, Callable[[Results], str]] = {

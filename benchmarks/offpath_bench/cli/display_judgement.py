@@ -8,6 +8,7 @@ from offpath_bench.cli.display_logs import show_ledger
 from offpath_bench.data.logs.summary import summarize
 from offpath_bench.evaluation.settings import CONFOUNDING
 from offpath_bench.support.console import say, show_table, warn
+from offpath_bench.support.wording import number, percent
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,18 +32,18 @@ def show_estimates(table: "pd.DataFrame") -> None:
     first = rows[0]
     discount = "undiscounted" if first["gamma"] == 1 else f"discounted by {first['gamma']:g}"
     say(
-        f"An episode's return up to step {first['horizon']:,}, {discount}, is {first['logger_value']:,.5g} "
-        "for the logger. The policy's is estimated:"
+        f"An episode's return up to step {first['horizon']:,}, {discount}, is "
+        f"{number(first['logger_value'])} for the logger. The policy's is estimated:"
     )
     lines = [
         (
             row["estimator"],
-            _figure(row["value"], ",.5g"),
-            _figure(row["gain"]),
+            number(row["value"]),
+            number(row["gain"], "+"),
             ""
             if math.isnan(row["gain_low"])
-            else f"{_figure(row['gain_low'])} to {_figure(row['gain_high'])}",
-            _figure(row["effective_sample_size"], ",.0f"),
+            else f"{number(row['gain_low'], '+')} to {number(row['gain_high'], '+')}",
+            number(row["effective_sample_size"], digits=2),
         )
         for row in rows
     ]
@@ -67,9 +68,9 @@ def show_selection(outcome: "Outcome", out: Path) -> None:
         (
             f"{row['algorithm']} {row['setting']}",
             "chosen" if row["chosen"] else row["status"],
-            _figure(row["gain"]),
-            _figure(row["lower_bound"]),
-            _figure(row["untried_actions"], ".0%"),
+            number(row["gain"], "+"),
+            number(row["lower_bound"], "+"),
+            percent(row["untried_actions"]),
         )
         for row in outcome.table().to_dict("records")
     ]
@@ -77,7 +78,3 @@ def show_selection(outcome: "Outcome", out: Path) -> None:
     show_table(columns, lines, numbers=columns[2:])
     show_estimates(outcome.estimates())
     say(f"\n{outcome.advice}\nPolicy: {folder.best_path}\nReport: {folder.page_path}")
-
-
-def _figure(value: float, form: str = "+,.4g") -> str:
-    return "" if math.isnan(value) else format(value, form)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from offpath_bench.evaluation.judgement import Finding, Judgement
+from offpath_bench.support.wording import counted, number
 
 Word = Literal["better", "worse", "undecided", "unsupported"]
 # "logs" is for a policy of which nothing is known, such as a function.
@@ -40,10 +41,10 @@ def is_supported(untried_share: float, is_discrete: bool) -> bool:
 
 def decide(judgement: Judgement, judged_on: JudgedOn) -> Verdict:
     word, finding, remedy = _conclude(judgement, judged_on)
-    counted = _counted(judgement.episodes, "episode")
+    sample = counted(judgement.episodes, "episode")
     if judgement.units != judgement.episodes:
-        counted += f" of {_counted(judgement.units, 'group')}"
-    return Verdict(word, f"On {EPISODES[judged_on].format(counted)}, {finding}; {remedy}.", judged_on)
+        sample += f" of {counted(judgement.units, 'group')}"
+    return Verdict(word, f"On {EPISODES[judged_on].format(sample)}, {finding}; {remedy}.", judged_on)
 
 
 def _conclude(judgement: Judgement, judged_on: JudgedOn) -> tuple[Word, str, str]:
@@ -59,12 +60,14 @@ def _conclude(judgement: Judgement, judged_on: JudgedOn) -> tuple[Word, str, str
         finding = f"the policy cannot be judged, since in {share} it does what the logger did not try there"
         return "unsupported", finding, "logs that try those actions would settle it"
     if dissent := next((each for each in others if _contradicts(each, first)), None):
-        figures = ", ".join(f"{each.gain.estimate:+,.4g} by {each.estimator}" for each in (first, dissent))
+        figures = ", ".join(
+            f"{number(each.gain.estimate, '+')} by {each.estimator}" for each in (first, dissent)
+        )
         remedy = "check the propensities, and that the observations hold all that the logger acted on"
         return "unsupported", f"the estimators disagree on the policy's gain ({figures})", remedy
     figures = (
-        f"{gain.estimate:+,.4g} an episode on the logger's {judgement.logger_value:,.4g} "
-        f"(95% interval {gain.low:+,.4g} to {gain.high:+,.4g})"
+        f"{number(gain.estimate, '+')} an episode on the logger's {number(judgement.logger_value)} "
+        f"(95% interval {number(gain.low, '+')} to {number(gain.high, '+')})"
     )
     if side := _side(first):
         proof = "new logs" if judged_on == "training" else trial
@@ -89,7 +92,3 @@ def _contradicts(other: Finding, first: Finding) -> bool:
         and are_apart
         and _side(other) != _side(first)
     )
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

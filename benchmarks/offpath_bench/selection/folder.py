@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from offpath_bench.matrix.results.csv_files import write_csv
 from offpath_bench.selection.outcome import Outcome
-from offpath_bench.selection.page import write_page
+from offpath_bench.selection.page.write import write_page
 from offpath_bench.selection.plan import Plan
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.files import read_json, write_json

@@ -18,14 +18,14 @@ from offpath_bench.evaluation.judgement import Finding, Judgement
 from offpath_bench.evaluation.resampling import Interval
 from offpath_bench.evaluation.settings import CONFOUNDING, Judging
 from offpath_bench.evaluation.verdict import decide
-from offpath_bench.selection.bands import Bands
-from offpath_bench.selection.differences import AmountDifference, ChoiceDifference
 from offpath_bench.selection.outcome import Outcome
-from offpath_bench.selection.page import write_page
+from offpath_bench.selection.page.bands import Bands
+from offpath_bench.selection.page.differences import AmountDifference, ChoiceDifference
+from offpath_bench.selection.page.write import write_page
 from offpath_bench.selection.plan import Plan
 from offpath_bench.selection.screening import Screened
-from offpath_bench.selection.wording import number, percent
 from offpath_bench.support.ownership import is_page
+from offpath_bench.support.wording import number, percent
 
 HOSTILE = '<img src="x"> $\\oops{$ & {{ 1 }} 病棟'
 FQE = Finding("fqe", Interval(12, 11, 13), Interval(2, 1, 3), None)

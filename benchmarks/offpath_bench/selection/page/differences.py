@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from offpath_bench.data.logs.translation import Columns, as_labels
-from offpath_bench.selection.wording import label, number, percent
+from offpath_bench.support.wording import label, number, percent
 
 MAX_CHOICES, MAX_SWAPS, MAX_AMOUNTS = 8, 5, 12
 # Of the action columns, in one sentence.

@@ -1,4 +1,4 @@
-"""Numbers and a user's labels, as the page writes them."""
+"""Numbers and a user's labels, as sentences, tables and pages have them."""
 
 import math
 from typing import Any

@@ -9,8 +9,8 @@ from scipy import sparse, stats
 
 from offpath_bench.data.logs.dataset import Steps, step_numbers
 from offpath_bench.data.logs.translation import Columns, as_frame
-from offpath_bench.selection.bands import Bands
-from offpath_bench.selection.differences import Difference
+from offpath_bench.selection.page.bands import Bands
+from offpath_bench.selection.page.differences import Difference
 
 MAX_COLUMNS, MAX_PLACES = 3, 8
 STEP = "step of the episode"

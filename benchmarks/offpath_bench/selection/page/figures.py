@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from offpath_bench.report.style import DATA_LINE, Picture
-from offpath_bench.selection.differences import Amount
+from offpath_bench.selection.page.differences import Amount
 
 POLICY, LOGGER = "#332288", "#BBBBBB"
 # In inches. It can still be read on a phone.

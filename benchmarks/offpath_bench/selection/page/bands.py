@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from offpath_bench.selection.wording import label, number
+from offpath_bench.support.wording import label, number
 
 BANDS = 5
 # Rarer categories are taken together.

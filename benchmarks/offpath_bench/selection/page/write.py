@@ -10,12 +10,13 @@ from offpath_bench.evaluation.settings import CONFOUNDING
 from offpath_bench.evaluation.verdict import MIN_EFFECTIVE_SIZE
 from offpath_bench.report.page import template
 from offpath_bench.report.style import report_style
-from offpath_bench.selection import figures, wording
-from offpath_bench.selection.differences import ChoiceDifference, difference_of
 from offpath_bench.selection.outcome import Outcome
-from offpath_bench.selection.places import MAX_COLUMNS, breakdowns
+from offpath_bench.selection.page import figures
+from offpath_bench.selection.page.differences import ChoiceDifference, difference_of
+from offpath_bench.selection.page.places import MAX_COLUMNS, breakdowns
 from offpath_bench.selection.plan import Plan
 from offpath_bench.selection.split import PARTS
+from offpath_bench.support import wording
 from offpath_bench.support.files import replacing
 
 # Each one's name, and what it does.
@@ -34,7 +35,7 @@ def write_page(outcome: Outcome, path: Path) -> None:
     for row in estimates:
         row["name"], row["method"] = ESTIMATORS.get(row["estimator"], (row["estimator"], ""))
     with report_style():
-        text = template("offpath_bench.selection", "selection.html").render(
+        text = template("offpath_bench.selection.page", "selection.html").render(
             outcome=outcome,
             confounding=CONFOUNDING,
             estimates=estimates,
