@@ -21,15 +21,15 @@ SMALL_EXAMPLES = {
 }
 
 
-# Its blocks build on each other, and have a test of their own.
-WALK_THROUGH = "own_logs"
+# Their blocks build on each other, and have tests of their own.
+WALK_THROUGHS = ("own_logs", "tutorial")
 
 
 def blocks(language):
     return [
         pytest.param(code, id=f"{page.stem}-{number}")
         for page in PAGES
-        if page.stem != WALK_THROUGH
+        if page.stem not in WALK_THROUGHS
         for number, code in enumerate(
             re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
         )

@@ -32,6 +32,15 @@ def untraced(request, monkeypatch):
 
 
 @pytest.fixture
+def short_fits(monkeypatch):
+    """For the estimators, which are tested at their full length elsewhere."""
+    monkeypatch.setattr("offpath_bench.evaluation.estimators.fqe.MIN_UPDATES", 60)
+    monkeypatch.setattr("offpath_bench.evaluation.estimators.fqe.MOST_A_STEP", 1)
+    monkeypatch.setattr("offpath_bench.evaluation.estimators.fqe.PASSES", 1)
+    monkeypatch.setattr("offpath_bench.evaluation.behaviour.MAX_UPDATES", 10)
+
+
+@pytest.fixture
 def without_workers(monkeypatch):
     """Jobs run in this process, which has imported torch already."""
 

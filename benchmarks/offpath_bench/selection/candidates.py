@@ -37,7 +37,7 @@ CONTINUOUS = (
     Family("td3_bc", "alpha", (2.5, 25.0)),
     Family("iql", "inverse_temperature", (3.0, 10.0)),
     Family("rebrac", "actor_bc_coeff", (0.1, 0.01)),
-    Family("cql", "conservative_weight", (5.0, 0.5), (("batch_size", 64), ("num_candidates", 3))),
+    Family("cql", "conservative_weight", (5.0, 0.5), (("batch_size", 64),)),
 )
 
 BATCH_SIZE = 128

@@ -13,14 +13,7 @@ from tests.bench.logs.samples import read
 from tests.bench.logs.toy_logs import BOUNDS, aiming
 from tests.bench.selection.toys import WARD_FLAGS, WARDS, right_dose, wards
 
-pytestmark = pytest.mark.usefixtures("untraced")
-
-
-@pytest.fixture(autouse=True)
-def short_fits(monkeypatch):
-    monkeypatch.setattr("offpath_bench.evaluation.estimators.fqe.MIN_UPDATES", 60)
-    monkeypatch.setattr("offpath_bench.evaluation.estimators.fqe.UPDATES_A_STEP", 1)
-    monkeypatch.setattr("offpath_bench.evaluation.behaviour.MAX_UPDATES", 10)
+pytestmark = pytest.mark.usefixtures("untraced", "short_fits")
 
 
 def test_it_finds_the_right_policy_on_costs_in_the_thousands_and_writes_no_file(tmp_path, monkeypatch):

@@ -16,10 +16,12 @@ from offpath_bench.support.workers import OnProgress
 
 HIDDEN = 64
 ENDLESS_HIDDEN = 128
-# The target network follows fast enough for values to back up over this many horizons.
-HORIZONS = 10
+# The target network follows fast enough for values to back up over this many horizons, and some steps more.
+# A faster one gives the errors of a fit less time to fade.
+HORIZONS, ENDLESS_HORIZONS, SPARE_STEPS = 3, 10, 20
 MIN_UPDATES = 1000
-UPDATES_A_STEP = 40
+# For each step of the horizon. Within these limits, one for so many distinct states.
+FEWEST_A_STEP, MOST_A_STEP, STATES_AN_UPDATE = 25, 200, 10
 PASSES = 20
 
 
@@ -45,8 +47,10 @@ def fqe_gains(values: Values, horizon: Horizon, counts: Tensor) -> Tensor:
 
 def needed_updates(horizon: Horizon) -> int:
     """Enough to back values up over the horizon, and to read the data many times."""
-    passes = PASSES * len(horizon.evidence) / SMALLEST_BATCH
-    return round(max(MIN_UPDATES, UPDATES_A_STEP * horizon.depth, passes))
+    evidence = horizon.evidence
+    states = len(evidence.states[: MOST_A_STEP * STATES_AN_UPDATE * 2].unique(dim=0))
+    a_step = min(max(states / STATES_AN_UPDATE, FEWEST_A_STEP), MOST_A_STEP)
+    return round(max(MIN_UPDATES, a_step * horizon.depth, PASSES * len(evidence) / SMALLEST_BATCH))
 
 
 def fit_values(
@@ -55,7 +59,7 @@ def fit_values(
     """One member for each row of `counts`: with one policy for all, or one each."""
     evidence, members = horizon.evidence, len(counts)
     critics = _Critics(Countdown(evidence, horizon.gamma, horizon), policies, members, HIDDEN)
-    critics.fit(counts, updates, report)
+    critics.fit(counts, updates, HORIZONS, report)
     found = []
     for part in critics.networks.parts(horizon.rows):
         rows = part.expand(members, -1)
@@ -72,7 +76,7 @@ def endless_value(
 ) -> float:
     """From the start states, with no horizon: a step that is cut off is bootstrapped like any other."""
     critics = _Critics(Countdown(evidence, gamma, None), [policy], 1, ENDLESS_HIDDEN)
-    critics.fit(whole_counts(evidence), updates, report)
+    critics.fit(whole_counts(evidence), updates, ENDLESS_HORIZONS, report)
     parts = (each[None] for each in critics.networks.parts(evidence.starts))
     return torch.cat([critics.chosen(rows, torch.ones_like(rows)) for rows in parts], -1).mean().item()
 
@@ -93,7 +97,7 @@ class _Critics:
         self.networks = Networks(members, sum(each.shape[1] for each in sizes), hidden, 1)
 
     @torch.enable_grad()
-    def fit(self, counts: Tensor, updates: int, report: OnProgress) -> None:
+    def fit(self, counts: Tensor, updates: int, horizons: int, report: OnProgress) -> None:
         networks, evidence, countdown = self.networks, self.evidence, self.countdown
         target, descent = deepcopy(networks).requires_grad_(False), Descent(networks, updates)
         weights, lagged = ([weight.detach() for weight in each.parameters()] for each in (networks, target))
@@ -102,7 +106,9 @@ class _Critics:
             wanted = (self.targets(target, rows, left) - take(countdown.base, left)) / countdown.unit
             outputs = self._outputs(networks, take(evidence.states, rows), take(evidence.actions, rows), left)
             descent.step((outputs - wanted.float()).square() * take(countdown.usable, rows))
-            torch._foreach_lerp_(lagged, weights, min(HORIZONS * countdown.depth / updates, 1))
+            torch._foreach_lerp_(
+                lagged, weights, min((horizons * countdown.depth + SPARE_STEPS) / updates, 1)
+            )
             report(update / updates)
         networks.requires_grad_(False)
 

@@ -47,7 +47,9 @@ def reset_rows(rows: Rows, forced: bool) -> np.ndarray:
             f"{rows.first(suspects)} ({OVERRULED})"
         )
         return suspects
-    if (rare and share > 0.2) or (leaping and len(index) >= 2):
+    # Where only last rows are paid, a first row without a reward is no sign in itself.
+    telling = _by_chance(unrewarded, suspects, ~after_end & ~rows.ending) < CHANCE
+    if (rare and share > (0.2 if telling else 0.7)) or (leaping and len(index) >= 2):
         rows.warnings.append(
             f"the {suspects.sum():,} rows after an end have no reward, first {rows.first(suspects)}. If they "
             "only reset the env, as in Gymnasium's vector envs, give --layout autoreset"
