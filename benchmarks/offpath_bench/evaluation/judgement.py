@@ -1,8 +1,8 @@
 """Every estimator that applies, on the same resamples of the same episodes."""
 
+import math
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from offpath_bench.evaluation import behaviour
@@ -13,6 +13,7 @@ from offpath_bench.evaluation.estimators.importance import (
     effective_sample_size,
     importance_gains,
     importance_weights,
+    last_weights,
 )
 from offpath_bench.evaluation.evidence import Decide
 from offpath_bench.evaluation.horizon import Horizon
@@ -20,6 +21,11 @@ from offpath_bench.evaluation.resampling import Interval, resampled_counts, whol
 from offpath_bench.support.seeding import stream_seed
 from offpath_bench.support.streams import greedy
 from offpath_bench.support.workers import OnProgress
+
+# With fewer effective episodes, an interval from importance weights means little.
+MIN_EFFECTIVE_SIZE = 30
+# The weights should average 1. With less, no long episode follows the policy, and late rewards are missed.
+MIN_MEAN_WEIGHT = 0.9
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,8 @@ class Finding:
     gain: Interval
     # That of the importance weights, for an estimator that has any.
     effective_sample_size: float | None
+    # Whether it may contradict FQE.
+    is_reliable: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,32 +55,35 @@ class Judgement:
 
 def judge(horizon: Horizon, decide: Decide, updates: int, seed: int, report: OnProgress) -> Judgement:
     """`updates` is the most that a fit may take."""
-    evidence, size = horizon.evidence, None
+    evidence = horizon.evidence
     with greedy(stream_seed(seed, "judgement")):
         policy, counts = evidence.ask(decide), resampled_counts(evidence)
         values = fit_values(horizon, [policy], counts, min(updates, needed_updates(horizon)), report)
-        gains = {"fqe": fqe_gains(values, horizon, counts)}
-        if (propensities := behaviour.propensities(evidence, updates, lambda _: report(1.0))) is not None:
-            weights = importance_weights(horizon, policy, propensities)
-            # Without one episode that follows the policy to its end, the weights estimate nothing.
-            if size := effective_sample_size(weights, horizon):
-                gains["doubly_robust"] = doubly_robust_gains(values, weights, horizon, counts)
-                gains["importance_sampling"] = importance_gains(weights, horizon, counts)
-            else:
-                gains |= dict.fromkeys(
-                    ["doubly_robust", "importance_sampling"], torch.full((len(counts),), torch.nan)
-                )
+        propensities = behaviour.propensities(evidence, updates, lambda _: report(1.0))
         untried = Neighbours(evidence).untried_share(policy.now)
-    logger_value, logger_values = (
-        horizon.logger_values(whole_counts(evidence)).item(),
-        horizon.logger_values(counts),
-    )
+    logger_value = horizon.logger_values(whole_counts(evidence)).item()
+    logger_values = horizon.logger_values(counts)
 
-    def finding(name: str, own: Tensor) -> Finding:
-        gain, units = own.mean().item(), evidence.unit_count
-        value = Interval.around(logger_value + gain, logger_values + own, units)
-        return Finding(name, value, Interval.around(gain, own, units), None if name == "fqe" else size)
+    def finding(name: str, gains: Tensor, size: float | None = None, is_reliable: bool = True) -> Finding:
+        # Without one episode that follows the policy to its end, the weights estimate nothing.
+        gain, units = math.nan if size == 0 else gains.mean().item(), evidence.unit_count
+        value = Interval.around(logger_value + gain, logger_values + gains, units)
+        return Finding(name, value, Interval.around(gain, gains, units), size, is_reliable)
 
+    findings = [finding("fqe", fqe_gains(values, horizon, counts))]
+    if propensities is not None:
+        weights = importance_weights(horizon, policy, propensities)
+        size = effective_sample_size(lasts := last_weights(weights, horizon))
+        is_enough, is_whole = size >= MIN_EFFECTIVE_SIZE, lasts.mean().item() >= MIN_MEAN_WEIGHT
+        findings += [
+            finding("doubly_robust", doubly_robust_gains(values, weights, horizon, counts), size, is_enough),
+            finding(
+                "importance_sampling",
+                importance_gains(weights, horizon, counts),
+                size,
+                is_enough and is_whole,
+            ),
+        ]
     return Judgement(
         gamma=horizon.gamma,
         horizon=horizon.steps,
@@ -81,5 +92,5 @@ def judge(horizon: Horizon, decide: Decide, updates: int, seed: int, report: OnP
         logger_value=logger_value,
         untried_actions=untried,
         is_discrete=bool(evidence.space.choices),
-        findings=[finding(*each) for each in gains.items()],
+        findings=findings,
     )

@@ -12,7 +12,7 @@ from offpath_bench.evaluation.evidence import Evidence, take
 # The members share this many rows of a batch, within these limits for each.
 POPULATION_BATCH = 1280
 SMALLEST_BATCH, LARGEST_BATCH = 64, 256
-LEARNING_RATE = 2e-3
+LEARNING_RATE = 5e-3
 # Over all members, when a network is asked about a whole log.
 ROWS_AT_ONCE = 20_000
 

@@ -38,7 +38,7 @@ class Interval:
     def around(cls, estimate: float, resampled: Tensor, units: int) -> Self:
         """From the resamples' deviation, since there are too few for percentiles."""
         if units < 2:
-            return cls(estimate, -torch.inf, torch.inf)
+            return cls(estimate, torch.nan, torch.nan)
         quantile = stats.t.ppf((1 + LEVEL) / 2, min(len(resampled), units) - 1)
         half = float(quantile) * (units / (units - 1)) ** 0.5 * resampled.std().item()
         return cls(estimate, estimate - half, estimate + half)

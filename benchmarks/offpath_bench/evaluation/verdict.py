@@ -13,12 +13,12 @@ JudgedOn = Literal["training", "held_out", "new", "logs"]
 
 MIN_UNITS = 10
 MAX_UNTRIED_CHOICES, MAX_UNTRIED_AMOUNTS = 0.1, 0.2
-# With fewer effective episodes, an interval from importance weights is itself unreliable.
-MIN_EFFECTIVE_SIZE = 30
 # An interval shows a true gain four times in five once the gain is this many of its half widths.
 POWER = 1.43
 # Asking for more than this many times the logs would settle nothing in practice.
 MAX_GROWTH = 100
+# Of a value. Where every reward is the same, the gains are rounding errors, and may all agree.
+ROUNDING = 1e-9
 
 EPISODES = {
     "training": "{} that it was trained on, which may flatter it",
@@ -81,14 +81,11 @@ def _conclude(judgement: Judgement, judged_on: JudgedOn) -> tuple[Word, str, str
 
 
 def _side(finding: Finding) -> Literal["better", "worse"] | None:
-    return "better" if finding.gain.low > 0 else "worse" if finding.gain.high < 0 else None
+    rounding = ROUNDING * abs(finding.value.estimate)
+    return "better" if finding.gain.low > rounding else "worse" if finding.gain.high < -rounding else None
 
 
 def _contradicts(other: Finding, first: Finding) -> bool:
     """A gap that leaves the answer as it is does not count."""
     are_apart = other.gain.low > first.gain.high or other.gain.high < first.gain.low
-    return (
-        (other.effective_sample_size or 0) >= MIN_EFFECTIVE_SIZE
-        and are_apart
-        and _side(other) != _side(first)
-    )
+    return other.is_reliable and are_apart and _side(other) != _side(first)

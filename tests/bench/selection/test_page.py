@@ -28,7 +28,7 @@ from offpath_bench.support.ownership import is_page
 from offpath_bench.support.wording import number, percent
 
 HOSTILE = '<img src="x"> $\\oops{$ & {{ 1 }} 病棟'
-FQE = Finding("fqe", Interval(12, 11, 13), Interval(2, 1, 3), None)
+FQE = Finding("fqe", Interval(12, 11, 13), Interval(2, 1, 3), None, True)
 UNKNOWN = Interval(nan, nan, nan)
 
 
@@ -204,7 +204,10 @@ def test_what_is_left_out_is_said(text_of, expected):
 @cache
 def without_figures():
     endless = Interval(2, -inf, inf)
-    findings = [Finding("fqe", endless, endless, None), Finding("importance_sampling", UNKNOWN, UNKNOWN, 0)]
+    findings = [
+        Finding("fqe", endless, endless, None, True),
+        Finding("importance_sampling", UNKNOWN, UNKNOWN, 0, False),
+    ]
     return replace(doses(), judgement=replace(doses().judgement, findings=findings))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from offpath_bench.evaluation.judgement import Finding, Judgement
+from offpath_bench.evaluation.judgement import MIN_EFFECTIVE_SIZE, Finding, Judgement
 from offpath_bench.evaluation.resampling import Interval
 from offpath_bench.evaluation.seen import episodes_seen, with_seen
 from offpath_bench.evaluation.verdict import decide
@@ -16,7 +16,13 @@ from tests.bench.selection.toys import WARDS, wards
 
 def finding(gain, half=1.0, size=None):
     interval = Interval(gain, gain - half, gain + half)
-    return Finding("fqe" if size is None else "doubly_robust", interval, interval, size)
+    return Finding(
+        "fqe" if size is None else "doubly_robust",
+        interval,
+        interval,
+        size,
+        size is None or size >= MIN_EFFECTIVE_SIZE,
+    )
 
 
 def judgement(*findings, **changes):

@@ -19,10 +19,12 @@ ENDLESS_HIDDEN = 128
 # The target network follows fast enough for values to back up over this many horizons, and some steps more.
 # A faster one gives the errors of a fit less time to fade.
 HORIZONS, ENDLESS_HORIZONS, SPARE_STEPS = 3, 10, 20
-MIN_UPDATES = 1000
+MIN_UPDATES = 1500
 # For each step of the horizon. Within these limits, one for so many distinct states.
-FEWEST_A_STEP, MOST_A_STEP, STATES_AN_UPDATE = 25, 200, 10
+FEWEST_A_STEP, MOST_A_STEP, STATES_AN_UPDATE = 25, 150, 10
 PASSES = 20
+# Beside the states' many inputs, a network is slow to heed the action's few, and so understates a gain.
+ACTION_SCALE = 3
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,8 @@ class _Critics:
         )
         # Where each member's policy begins in those.
         self.offsets = torch.arange(members)[:, None] % len(policies) * len(evidence)
-        sizes = evidence.states, evidence.encoded(evidence.actions[:1]), countdown.features
+        self.mean_code = evidence.encoded(evidence.actions).mean(0, keepdim=True)
+        sizes = evidence.states, self.mean_code, countdown.features
         self.networks = Networks(members, sum(each.shape[1] for each in sizes), hidden, 1)
 
     @torch.enable_grad()
@@ -125,7 +128,8 @@ class _Critics:
         return take(evidence.rewards, rows) + self.countdown.gamma * following
 
     def _outputs(self, networks: Networks, states: Tensor, actions: Tensor, left: Tensor) -> Tensor:
-        inputs = states, self.evidence.encoded(actions), take(self.countdown.features, left)
+        codes = ACTION_SCALE * (self.evidence.encoded(actions) - self.mean_code)
+        inputs = states, codes, take(self.countdown.features, left)
         return networks(torch.cat(inputs, -1))[..., 0]
 
     def _values(self, networks: Networks, states: Tensor, actions: Tensor, left: Tensor) -> Tensor:

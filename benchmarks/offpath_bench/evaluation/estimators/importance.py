@@ -27,7 +27,11 @@ def importance_gains(weights: Tensor, horizon: Horizon, counts: Tensor) -> Tenso
     return horizon.mean_sum(rewards, counts, weights) - horizon.logger_values(counts)
 
 
-def effective_sample_size(weights: Tensor, horizon: Horizon) -> float:
-    """(Σ w)² / Σ w² over the episodes' last weights: about so many episodes are all that the weights use."""
-    lasts = weights[torch.cat([horizon.ages[1:] == 0, torch.tensor([True])])]
-    return (lasts.sum().square() / lasts.square().sum()).nan_to_num().item()
+def last_weights(weights: Tensor, horizon: Horizon) -> Tensor:
+    """One for each episode."""
+    return weights[torch.cat([horizon.ages[1:] == 0, torch.tensor([True])])]
+
+
+def effective_sample_size(weights: Tensor) -> float:
+    """(Σ w)² / Σ w²: about so many episodes are all that the weights use."""
+    return (weights.sum().square() / weights.square().sum()).nan_to_num().item()

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from offpath_bench.evaluation.judgement import MIN_EFFECTIVE_SIZE
 from offpath_bench.evaluation.settings import CONFOUNDING
-from offpath_bench.evaluation.verdict import MIN_EFFECTIVE_SIZE
 from offpath_bench.report.page import template
 from offpath_bench.report.style import report_style
 from offpath_bench.selection.outcome import Outcome
