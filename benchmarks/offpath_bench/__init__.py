@@ -65,10 +65,10 @@ def load_logs(
     `offpath data inspect`, such as `columns`, `categorical`, `reward_scale` and `ends`. Bad data raises a
     `ValueError`, and an assumption gives a warning.
     """
-    from offpath_bench.data.logs.buffer import as_loaded
+    from offpath_bench.data.logs.buffer import load
     from offpath_bench.data.logs.reading import checked_reading
 
-    return as_loaded(source, checked_reading(options), task or None, batch_size=batch_size, sampler=sampler)
+    return load(source, checked_reading(options), task or None, batch_size, sampler)
 
 
 def load_policy(

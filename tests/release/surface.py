@@ -16,6 +16,7 @@ from offpath_bench.matrix.results.tables import CURVE_COLUMNS, PLAN_COLUMNS, RUN
 from offpath_bench.regimes.catalog import REGIMES
 from offpath_bench.report.aggregates import AGGREGATE_COLUMNS, PAIR_COLUMNS
 from offpath_bench.runs.trained import TrainedRun
+from offpath_bench.selection.selection import Selection
 from offpath_bench.tasks.catalog import PCL_PAPER_TASKS
 
 MODULES = "offpath offpath.data offpath.envs offpath.functional offpath.tabular offpath_bench"
@@ -36,6 +37,8 @@ def surface():
             yield from _python(f"{module.__name__}.{name}", getattr(module, name))
     yield f"load_logs gives {' '.join(each.name for each in dataclasses.fields(LoadedLogs) if each.repr)}"
     yield f"load_run gives predict{_signature(TrainedRun.predict)}"
+    yield f"train and load_run give {' '.join(name for name in vars(TrainedRun) if name[0] != '_')}"
+    yield f"select gives {' '.join(each.name for each in dataclasses.fields(Selection))}"
     yield from _commands("offpath", typer.main.get_command(app))
     models = {"matrix": Matrix, "grid": Grid, "grid.data": Data, "grid.fqe": FQE, "options.USER": UserOptions}
     for name, model in (

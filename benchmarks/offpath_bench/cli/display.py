@@ -28,10 +28,6 @@ MAX_VARIANTS_SHOWN = 10
 MAX_CELLS_SHOWN, BEST_SHOWN = 500, 3
 
 
-def show_data_warnings(runs: list[Run]) -> None:
-    notify_of_data(runs)
-
-
 def show_catalog() -> None:
     show_table(
         ["algorithm", "tasks", "what it is"],

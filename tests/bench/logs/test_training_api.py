@@ -151,17 +151,19 @@ def test_a_logger_of_ones_own_is_sent_the_losses():
 
 def test_a_population_in_memory_gives_each_member_what_it_learns_alone():
     logs = ob.load_logs(aiming(), **BOUNDS)
-    runs = [plan_run(logs._recipe, "bcq", SMALL | {"max_perturbation": each}, 5, 0) for each in (0.05, 0.3)]
-    together = train_in_memory(runs, logs._logs.steps, CPU, quiet)[1]
+    runs = [
+        plan_run(logs._read.recipe, "bcq", SMALL | {"max_perturbation": each}, 5, 0) for each in (0.05, 0.3)
+    ]
+    together = train_in_memory(runs, logs._read.logs.steps, CPU, quiet)[1]
     alone = quickly(logs, "bcq", options={"max_perturbation": 0.3})._contents
     torch.testing.assert_close(together.agent_weights, alone.agent_weights, atol=1e-4, rtol=0)
 
 
 def test_a_run_on_some_of_the_steps_can_be_saved(tmp_path):
     logs = ob.load_logs(aiming(), **BOUNDS)
-    steps = replace(logs._logs.steps, rewards=2 * logs._logs.steps.rewards)
+    steps = replace(logs._read.logs.steps, rewards=2 * logs._read.logs.steps.rewards)
     (contents,) = train_in_memory(
-        [plan_run(logs._recipe.with_steps(steps), "bc", SMALL, 2, 0)], steps, CPU, quiet
+        [plan_run(logs._read.recipe.with_steps(steps), "bc", SMALL, 2, 0)], steps, CPU, quiet
     )
     contents.save(tmp_path / "run")
     assert Contents.load(tmp_path / "run").steps().sha256 == steps.sha256

@@ -7,10 +7,8 @@ from typing import Any
 from torchrl.data import Composite, TensorDictReplayBuffer, TensorSpec, TensorStorage
 from torchrl.data.replay_buffers import ImmutableDatasetWriter, Sampler
 
-from offpath_bench.data.logs.dataset import Logs
 from offpath_bench.data.logs.loaded import ReadLogs, read_for
 from offpath_bench.data.logs.reading import Reading
-from offpath_bench.data.logs.recipe import LogsRecipe
 from offpath_bench.data.logs.summary import summarize
 from offpath_bench.data.logs.tensors import as_tensordict
 from offpath_bench.tasks.envs import space_specs
@@ -25,26 +23,11 @@ class LoadedLogs:
     summary: dict[str, Any]
     _read: ReadLogs = field(repr=False, compare=False)
 
-    @property
-    def _logs(self) -> Logs:
-        return self._read.logs
 
-    @property
-    def _recipe(self) -> LogsRecipe:
-        return self._read.recipe
-
-
-def as_loaded(
-    given: Any,
-    reading: Reading | None = None,
-    task: str | None = None,
-    discrete: bool = False,
-    clones: bool = False,
-    batch_size: int = 256,
-    sampler: Sampler | None = None,
+def load(
+    source: Any, reading: Reading, task: str | None, batch_size: int, sampler: Sampler | None
 ) -> LoadedLogs:
-    """From a source, or from loaded logs. Its warnings point at the caller's caller."""
-    read = read_for(given, reading, task, discrete, clones)
+    read = read_for(source, reading, task)
     for warning in read.new_warnings:
         warnings.warn(warning, stacklevel=3)
     logs = read.logs
