@@ -68,6 +68,10 @@ RECIPES = (
            epsilon=0.3, true_episodes=50_000),
     Recipe("treatment", Treatment, "random", OUTCOME, "good", 10, 2500,
            epsilon=0.1, noise=0.3, true_episodes=50_000),
+    Recipe("treatment", _four_doses, "random", OUTCOME, "a fixed rule", 10, 2500,
+           true_episodes=50_000),
+    Recipe("treatment", Treatment, "random", OUTCOME, "a fixed rule", 10, 2500,
+           true_episodes=50_000),
 )
 # fmt: on
 SIMULATED = len(RECIPES)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from offpath_bench.matrix.results.csv_files import write_csv
 from offpath_bench.support.devices import use_one_thread
-from offpath_bench.support.files import read_json, write_json
+from offpath_bench.support.files import checksum, digest, read_json, write_json
 from offpath_bench.support.progress import Progress
 from offpath_bench.support.workers import Ended, Job, OnProgress, run_jobs
 from offpath_trust.simulated import SIMULATED, simulated_case
@@ -38,6 +38,14 @@ class Trial:
         case = (simulated_case if self.kind == "simulated" else tabular_case)(self.number, self.tuning)
         found = select_on(case) if self.kind != "worse" else judge_worse(case) if case.worse else {}
         write_json(self.path(folder), found, FORMAT_VERSION)
+
+
+def work_folder() -> Path:
+    """Named by the code, so that a changed method is never answered with old results."""
+    packages = (Path(__file__).parents[1] / name for name in ("offpath_bench", "offpath_trust"))
+    return Path(
+        "results/trust", digest([checksum(path) for each in packages for path in sorted(each.rglob("*.py"))])
+    )
 
 
 def trials(tuning: bool) -> list[Trial]:

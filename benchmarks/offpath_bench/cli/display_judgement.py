@@ -37,7 +37,7 @@ def show_estimates(table: "pd.DataFrame") -> None:
     )
     lines = [
         (
-            row["estimator"],
+            row["estimator"] + " (unreliable)" * (not row["reliable"]),
             number(row["value"]),
             number(row["gain"], "+"),
             ""

@@ -108,7 +108,9 @@ def select(
 def _as_json(table: "pd.DataFrame") -> dict[str, Any]:
     """The deciding estimator's row, and each estimator's own figures."""
     rows: list[dict[Any, Any]] = table.astype(object).where(table.notna(), None).to_dict("records")
-    own = [name for name in rows[0] if name.startswith(("estimator", "value", "gain", "effective"))]
+    own = [
+        name for name in rows[0] if name.startswith(("estimator", "value", "gain", "effective", "reliable"))
+    ]
     size = rows[-1]["effective_sample_size"]
     return rows[0] | {
         "effective_sample_size": size,

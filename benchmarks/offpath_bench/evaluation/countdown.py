@@ -23,7 +23,7 @@ class Countdown:
         usual = self._is_last if self._is_last.all() else ~self._is_last
         final = horizon.at_limit if horizon and horizon.ends_at_limit else usual
         self._fewest = min(1 + bool(horizon and horizon.ends_at_limit), len(left) - 1)
-        self.usable = usual | final
+        self.weights = (usual | final) * _standing_in(evidence).masked_fill(self._is_last, 1)
 
         steps, rewards = geometric_sum(gamma, left), evidence.rewards
         self.depth = steps[-1].item()
@@ -45,10 +45,20 @@ class Countdown:
         # Its output is in units between a step's surprise and a return's.
         drawn = self.drawn(torch.arange(len(evidence)))
         surprises = rewards + gamma * self.base[self.after[drawn] * ~evidence.terminated] - self.base[drawn]
-        self.unit = (surprises[self.usable].square().mean() * self.depth).sqrt().clamp(min=1e-30).item()
+        self.unit = (surprises[self.weights > 0].square().mean() * self.depth).sqrt().clamp(min=1e-30).item()
 
     def drawn(self, rows: Tensor) -> Tensor:
         """The steps left for which each row is learned from."""
         return torch.randint(self._fewest, len(self.after), rows.shape).masked_fill(
             take(self._is_last, rows), 1
         )
+
+
+def _standing_in(evidence: Evidence) -> Tensor:
+    """A row that goes on also stands for those of its step that lack their next observation.
+
+    No terminal row lacks it, so ends would otherwise seem likelier than they are.
+    """
+    goes_on, ages = ~evidence.terminated, evidence.ages
+    everyone, known = (ages.bincount(each.float()) for each in (goes_on, goes_on & ~evidence.lacks_next))
+    return (everyone / known.clamp(min=1))[ages].where(goes_on, 1).float()

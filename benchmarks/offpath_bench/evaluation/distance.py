@@ -1,4 +1,4 @@
-"""How often a policy acts unlike the data does in similar states."""
+"""Where a policy acts unlike the data does in the nearest states."""
 
 import torch
 from torch import Tensor
@@ -16,37 +16,34 @@ MIN_DISTANCE = 0.1
 TIE = 0.02
 
 
+def sampled(rows: Tensor, count: int = QUERIES) -> Tensor:
+    return rows[torch.randperm(len(rows))[:count]]
+
+
 class Neighbours:
-    """A sample of the logged states, each with its distances to the others."""
+    """The distances from the states in `queries` to a sample of the other logged ones."""
 
-    def __init__(self, evidence: Evidence) -> None:
-        self.evidence, self.references = evidence, torch.randperm(len(evidence))[:MAX_REFERENCES]
-        self.queries = self.references[:QUERIES]
-        self.gaps = torch.cdist(evidence.states[self.queries], evidence.states[self.references])
-        self.gaps.diagonal().fill_(torch.inf)
+    def __init__(self, evidence: Evidence, queries: Tensor) -> None:
+        self.evidence, self.queries = evidence, queries
+        self.references = sampled(torch.arange(len(evidence)), MAX_REFERENCES)
+        self.gaps = torch.cdist(evidence.states[queries], evidence.states[self.references])
+        self.gaps[queries[:, None] == self.references] = torch.inf
 
-    def far_share(self, actions: Tensor) -> float:
-        """The share of states where `actions` are far from every stored one of the nearest other states."""
-        evidence, others = self.evidence, len(self.references) - 1
-        if not others:
-            return 0.0
-        nearest = self.gaps.topk(min(NEIGHBOURS, others), largest=False).indices
-        around = evidence.encoded(evidence.actions[self.references[nearest]])
+    def are_far(self, actions: Tensor) -> Tensor:
+        """Whether the action is far from every stored one of the nearest states."""
+        evidence, count = self.evidence, max(min(NEIGHBOURS, len(self.references) - 1), 1)
+        around = evidence.encoded(
+            evidence.actions[self.references[self.gaps.topk(count, largest=False).indices]]
+        )
         own, policy = (
             (evidence.encoded(each[self.queries])[:, None] - around).square().mean(-1).sqrt().amin(-1)
             for each in (evidence.actions, actions)
         )
-        return (policy > own.quantile(OWN_SHARE).clamp(min=MIN_DISTANCE)).double().mean().item()
+        return policy > own.quantile(OWN_SHARE).clamp(min=MIN_DISTANCE)
 
-    def untried_share(self, actions: Tensor) -> float:
-        """The share of states where the logs cannot tell what `actions` lead to.
-
-        A rare choice is known if the log is large, so its neighbourhood grows with the log.
-        """
-        evidence, count = self.evidence, len(self.references)
-        if not evidence.space.choices:
-            return self.far_share(actions)
+    def are_absent(self, choices: Tensor) -> Tensor:
+        """Whether no near state has the choice. A large log knows a rare one, so it has more neighbours."""
+        count = len(self.references)
         radius = self.gaps.kthvalue(min(max(NEIGHBOURS, round(count**0.5)), count)).values + TIE
-        is_same = actions[self.queries, None] == evidence.actions[self.references]
-        is_tried = (is_same & (self.gaps <= radius[:, None])).any(-1) | is_same.diagonal()
-        return 1 - is_tried.double().mean().item()
+        is_same = choices[self.queries, None] == self.evidence.actions[self.references]
+        return ~(is_same & (self.gaps <= radius[:, None])).any(-1)

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+import torch
 from tensordict import TensorDictBase
 
 from offpath_bench.data.logs.tensors import as_logged_steps
-from offpath_bench.evaluation.distance import Neighbours
+from offpath_bench.evaluation.distance import Neighbours, sampled
 from offpath_bench.evaluation.estimators.fqe import endless_value
 from offpath_bench.evaluation.evidence import Evidence, deciding
 from offpath_bench.evaluation.rollouts import Policy
@@ -45,7 +46,13 @@ def estimate_value(
     with greedy(stream_seed(seed, "fqe")):
         decisions = evidence.ask(deciding(policy, report))
         value = endless_value(evidence, decisions, gamma, updates, report) if gamma < 1 else None
-        far = Neighbours(evidence).far_share(decisions.now)
+        far = (
+            Neighbours(evidence, sampled(torch.arange(len(evidence))))
+            .are_far(decisions.now)
+            .double()
+            .mean()
+            .item()
+        )
     lengths = evidence.lengths.double()
     cut_off = (gamma**lengths * evidence.is_cut).mean().item() if gamma < 1 else 0
     return Estimate(

@@ -8,8 +8,8 @@ from offpath_bench.support.errors import UserError
 
 # By default, the horizon goes as far as this share of the episodes is not cut off.
 FOLLOWED_SHARE = 0.5
-# If this share of the episodes has the greatest length, a time limit ends them.
-LIMITED_SHARE = 0.1
+# If so many episodes, or this share of them, have the greatest length, a time limit ends them.
+LIMITED_COUNT, LIMITED_SHARE = 5, 0.1
 
 
 def geometric_sum(ratio: float, terms: Tensor) -> Tensor:
@@ -33,7 +33,7 @@ class Horizon:
                 f"over {self.steps:,} is unknown. Give a horizon of {longest:,} or less"
             )
         # Whether the horizon's last step is the episodes' own, which may pay a final outcome.
-        self.has_limit = bool(ending[longest] >= LIMITED_SHARE * len(lengths))
+        self.has_limit = bool(ending[longest] >= min(LIMITED_COUNT, LIMITED_SHARE * len(lengths)))
         self.reach = min(self.steps, longest) if self.has_limit else self.steps
         self.ends_at_limit = self.has_limit and self.reach == longest
         self.at_limit = (evidence.ages == longest - 1) & self.has_limit

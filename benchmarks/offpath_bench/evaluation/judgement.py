@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from offpath_bench.evaluation import behaviour
-from offpath_bench.evaluation.distance import Neighbours
+from offpath_bench.evaluation.behaviour import Behaviour, propensities_of
 from offpath_bench.evaluation.estimators.doubly_robust import doubly_robust_gains
 from offpath_bench.evaluation.estimators.fqe import fit_values, fqe_gains, needed_updates
 from offpath_bench.evaluation.estimators.importance import (
@@ -18,6 +17,7 @@ from offpath_bench.evaluation.estimators.importance import (
 from offpath_bench.evaluation.evidence import Decide
 from offpath_bench.evaluation.horizon import Horizon
 from offpath_bench.evaluation.resampling import Interval, resampled_counts, whole_counts
+from offpath_bench.evaluation.support import Support
 from offpath_bench.support.seeding import stream_seed
 from offpath_bench.support.streams import greedy
 from offpath_bench.support.workers import OnProgress
@@ -58,9 +58,11 @@ def judge(horizon: Horizon, decide: Decide, updates: int, seed: int, report: OnP
     evidence = horizon.evidence
     with greedy(stream_seed(seed, "judgement")):
         policy, counts = evidence.ask(decide), resampled_counts(evidence)
-        values = fit_values(horizon, [policy], counts, min(updates, needed_updates(horizon)), report)
-        propensities = behaviour.propensities(evidence, updates, lambda _: report(1.0))
-        untried = Neighbours(evidence).untried_share(policy.now)
+        behaviour = Behaviour.fitted(evidence, updates, report)
+        values = fit_values(
+            horizon, behaviour, [policy], counts, min(updates, needed_updates(horizon)), report
+        )
+        untried = Support(horizon, behaviour).untried_share(policy.now)
     logger_value = horizon.logger_values(whole_counts(evidence)).item()
     logger_values = horizon.logger_values(counts)
 
@@ -71,7 +73,7 @@ def judge(horizon: Horizon, decide: Decide, updates: int, seed: int, report: OnP
         return Finding(name, value, Interval.around(gain, gains, units), size, is_reliable)
 
     findings = [finding("fqe", fqe_gains(values, horizon, counts))]
-    if propensities is not None:
+    if (propensities := propensities_of(evidence, behaviour)) is not None:
         weights = importance_weights(horizon, policy, propensities)
         size = effective_sample_size(lasts := last_weights(weights, horizon))
         is_enough, is_whole = size >= MIN_EFFECTIVE_SIZE, lasts.mean().item() >= MIN_MEAN_WEIGHT

@@ -3,6 +3,7 @@
 import hashlib
 
 import numpy as np
+import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
 from offpath_bench.data.logs.dataset import Steps
@@ -12,6 +13,8 @@ Seen = dict[str, np.ndarray]
 
 MAX_RUN = 64
 DISTINCT_SHARE = 0.999
+# More than chance: so many times the expected count, and so many of its deviations.
+SURPLUS, DEVIATIONS = 1.3, 4
 
 
 def with_seen(earlier: Seen, steps: Steps, used: np.ndarray | None = None) -> Seen:
@@ -47,9 +50,28 @@ def _prints(steps: Steps) -> np.ndarray:
 def _places(known: np.ndarray, prints: np.ndarray) -> np.ndarray:
     """Each episode's index in `known`, or -1.
 
-    With few states, new episodes equal old ones by chance. There, only a run of equal ones counts, of twice
-    the length that tells the known ones apart.
+    With few states, new episodes equal old ones by chance. So an equal one counts only in a run of them, or
+    if there are more than chance explains, as in a table that was sorted or filtered.
     """
+    places = _in_runs(known, prints)
+    rest, free = np.flatnonzero(places < 0), np.setdiff1d(np.arange(len(known)), places)
+    values, counts = np.unique(known, return_counts=True)
+    # Good and Turing's chance that a new episode equals one that occurred once.
+    expected = len(rest) * 2 * (counts == 2).sum() / len(known)
+    found = np.isin(prints[rest], np.intersect1d(values[counts == 1], known[free])).sum()
+    is_reordered = np.array_equal(np.sort(prints[rest]), np.sort(known[free]))
+    if is_reordered or found > SURPLUS * expected + DEVIATIONS * expected**0.5 + (counts > 1).any():
+        paired = _occurrences(known[free]).get_indexer(_occurrences(prints[rest]))
+        places[rest[paired >= 0]] = free[paired[paired >= 0]]
+    return places
+
+
+def _occurrences(prints: np.ndarray) -> pd.MultiIndex:
+    return pd.MultiIndex.from_arrays([prints, pd.Series(prints).groupby(prints).cumcount()])
+
+
+def _in_runs(known: np.ndarray, prints: np.ndarray) -> np.ndarray:
+    """A run has twice the length that tells the known ones apart."""
     length = 1
     while length < MAX_RUN and len(np.unique(runs := _runs(known, length))) < DISTINCT_SHARE * len(runs):
         length *= 2

@@ -16,6 +16,7 @@ def estimates_table(judgement: Judgement, verdict: Verdict) -> pd.DataFrame:
             "logger_value": judgement.logger_value,
             **_figures("gain", each.gain),
             "effective_sample_size": each.effective_sample_size,
+            "reliable": each.is_reliable,
             "verdict": verdict.word,
             "explanation": verdict.sentence,
             "judged_on": verdict.judged_on,

@@ -59,6 +59,8 @@ def _conclude(judgement: Judgement, judged_on: JudgedOn) -> tuple[Word, str, str
         share = f"{judgement.untried_actions:.0%} of the states"
         finding = f"the policy cannot be judged, since in {share} it does what the logger did not try there"
         return "unsupported", finding, "logs that try those actions would settle it"
+    if not math.isfinite(gain.low):
+        return "unsupported", "the fit gives no finite estimate", "check the policy's actions for huge values"
     if dissent := next((each for each in others if _contradicts(each, first)), None):
         figures = ", ".join(
             f"{number(each.gain.estimate, '+')} by {each.estimator}" for each in (first, dissent)
@@ -72,7 +74,11 @@ def _conclude(judgement: Judgement, judged_on: JudgedOn) -> tuple[Word, str, str
     if side := _side(first):
         proof = "new logs" if judged_on == "training" else trial
         return side, f"the policy is {side} than the logger, by {figures}", f"{proof} would confirm it"
-    growth = (POWER * (gain.high - gain.estimate) / gain.estimate) ** 2 if gain.estimate else math.inf
+    growth = (
+        (POWER * (gain.high - gain.estimate) / gain.estimate) ** 2
+        if abs(gain.estimate) > _rounding(first)
+        else math.inf
+    )
     remedy = f"a difference so small would take over {MAX_GROWTH} times as many {kind} to show"
     if growth <= MAX_GROWTH:
         needed = float(f"{growth * judgement.units:.2g}")
@@ -80,8 +86,12 @@ def _conclude(judgement: Judgement, judged_on: JudgedOn) -> tuple[Word, str, str
     return "undecided", f"the policy is neither clearly better nor clearly worse, at {figures}", remedy
 
 
+def _rounding(finding: Finding) -> float:
+    return ROUNDING * abs(finding.value.estimate)
+
+
 def _side(finding: Finding) -> Literal["better", "worse"] | None:
-    rounding = ROUNDING * abs(finding.value.estimate)
+    rounding = _rounding(finding)
     return "better" if finding.gain.low > rounding else "worse" if finding.gain.high < -rounding else None
 
 

@@ -122,6 +122,9 @@ class Contents(Learned):
 
     def seen(self) -> Seen:
         """The episodes that trained or chose it, or a run that it went on from. Empty if they are gone."""
+        # Its steps are then only those that trained it.
+        if "held_out" in self.extras:
+            return self.extras.get("episodes", {})
         try:
             return self.extras.get("episodes") or with_seen({}, self.steps())
         except (UserError, OSError):

@@ -103,7 +103,7 @@ def _unseen(contents: Contents, source: Any, reading: Reading) -> tuple[Steps, J
         raise UserError(f"the logs {NO_REWARD}")
     steps = read.logs.steps
     if not (seen := contents.seen()):
-        notify("the run's own logs are gone, so it is unknown whether it was trained on these episodes")
+        notify("the run's record of its episodes is gone, so it is unknown whether it has seen these")
         return steps, "logs"
     is_known, is_used = episodes_seen(seen, steps)
     if is_used.all():

@@ -49,11 +49,12 @@ class SelectionFolder:
                 **plan.settings.model_dump(),
             }
             write_json(self._record_path, record, FORMAT_VERSION)
-        with suppress(OSError):
+        with suppress(OSError, UserError):
             if read_json(self._record_path, FORMAT_VERSION).get("selection_id") == plan.id:
                 return
         raise UserError(
-            f"{self.path} holds other files, or a selection with other data or settings; choose another --out"
+            f"{self.path} holds other files, a damaged selection.json, or a selection with other data or "
+            "settings; choose another --out"
         )
 
     def remember(self, name: str, kind: Any, work: Callable[[], Any]) -> Any:

@@ -35,7 +35,10 @@ class Plan:
         split, horizons = split_episodes(logs.steps, settings.seed), {}
         for part in PARTS:
             evidence = Evidence(logs.steps.of_episodes(np.flatnonzero(split == part)), logs.spaces.actions)
-            horizons[part] = Horizon(evidence, settings.gamma, settings.horizon)
+            try:
+                horizons[part] = Horizon(evidence, settings.gamma, settings.horizon)
+            except UserError as error:
+                raise UserError(f"in the part of the logs for the {part}, {error}") from None
         training = horizons["training"]
         recipe = read.recipe.with_steps(training.evidence.steps)
         return cls(logs, settings, split, horizons, plan_candidates(recipe, training, updates, settings.seed))

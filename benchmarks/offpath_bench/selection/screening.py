@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from offpath_bench.evaluation.distance import Neighbours
+from offpath_bench.evaluation.behaviour import Behaviour
 from offpath_bench.evaluation.estimators.fqe import fit_values, fqe_gains, needed_updates
 from offpath_bench.evaluation.evidence import Decide, Decisions
 from offpath_bench.evaluation.horizon import Horizon
 from offpath_bench.evaluation.resampling import whole_counts
 from offpath_bench.evaluation.settings import Judging
+from offpath_bench.evaluation.support import Support
 from offpath_bench.evaluation.verdict import is_supported
 from offpath_bench.support.seeding import stream_seed
 from offpath_bench.support.streams import greedy
@@ -45,8 +46,11 @@ def screen(
     evidence, rows = horizon.evidence, horizon.rows
     with greedy(stream_seed(settings.seed, "screening")):
         asked, counts = [evidence.ask(each) for each in policies], whole_counts(evidence, len(policies))
-        values = fit_values(horizon, asked, counts, min(settings.updates, needed_updates(horizon)), report)
-        neighbours = Neighbours(evidence)
+        behaviour = Behaviour.fitted(evidence, settings.updates, report)
+        values = fit_values(
+            horizon, behaviour, asked, counts, min(settings.updates, needed_updates(horizon)), report
+        )
+        support = Support(horizon, behaviour)
     discounts, found = horizon.gamma ** horizon.ages.double(), []
     for decisions, gain, advantages, residuals in zip(
         asked, fqe_gains(values, horizon, counts), values.advantages, values.residuals, strict=True
@@ -56,7 +60,7 @@ def screen(
         spread = evidence.episodes[rows].bincount(discounts * advantages).var(correction=0)
         noise = (discounts * residuals).square().sum() / len(evidence.lengths)
         variance = (spread + noise * (1 - agreement) / max(agreement, MIN_AGREEMENT)) / evidence.unit_count
-        untried = neighbours.untried_share(decisions.now)
+        untried = support.untried_share(decisions.now)
         supported = is_supported(untried, bool(evidence.space.choices)) and math.isfinite(gain)
         found.append(Screened(gain.item(), variance.sqrt().item(), agreement, untried, supported))
     return found

@@ -17,7 +17,7 @@ class Selection:
     # "better", "worse", "undecided" or "unsupported".
     verdict: str
     explanation: str
-    # What `evaluate` gives for `best`.
+    # What `evaluate` gives for `best`, with the same gamma, horizon and seed.
     estimates: pd.DataFrame
 
     @classmethod

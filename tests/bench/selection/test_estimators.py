@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import offpath_bench as ob
-from offpath_bench.evaluation import behaviour
+from offpath_bench.evaluation.behaviour import Behaviour, propensities_of
 from offpath_bench.evaluation.evidence import Evidence
 from offpath_bench.evaluation.resampling import resampled_counts
 from tests.bench.logs.samples import read
@@ -105,17 +105,22 @@ def test_a_horizon_past_the_cuts_is_refused():
         estimates(played(small_mdp(), 50), horizon=LIMIT + 1)
 
 
+def modelled(logs, updates):
+    evidence = Evidence(logs.steps, logs.spaces.actions)
+    return propensities_of(evidence, Behaviour.fitted(evidence, updates, quiet))
+
+
 def test_the_behaviour_model_finds_the_loggers_probabilities():
     frame = played(small_mdp(), 3000)
     logs = read(frame.drop(columns="propensity"), **READING)
-    found = behaviour.propensities(Evidence(logs.steps, logs.spaces.actions), 200, quiet)
+    found = modelled(logs, 200)
     assert np.abs(found.numpy() - frame["propensity"]).mean() < 0.02
 
 
 def test_the_behaviour_model_cannot_learn_a_row_by_heart():
     columns = {"obs": torch.randn(100, 30), "action": torch.randint(2, (100,)), "reward": torch.ones(100)}
     logs = read(columns | {"terminated": torch.ones(100)}, discrete_actions=2)
-    found = behaviour.propensities(Evidence(logs.steps, logs.spaces.actions), 100, quiet)
+    found = modelled(logs, 100)
     assert found.mean() < 0.6
 
 
@@ -151,3 +156,27 @@ def test_a_continuous_gain_holds_no_more_than_the_time_limit_allows():
     steps = (0.99 ** np.arange(10)).sum()
     assert found["gain"] == pytest.approx(2 / 3 * steps, rel=0.1)
     assert found["value"] == pytest.approx(5 * steps, rel=0.02)
+
+
+def test_open_cases_without_a_next_observation_do_not_make_ends_seem_likelier():
+    silent = {"rewards": np.zeros((STATES, 2)), "reward_noise": 0.0, "success": np.ones(STATES)}
+    mdp = small_mdp(**silent, hazard=np.linspace(0, 0.4, STATES))
+    frame = played(mdp, 10_000).drop(columns=["next_state", "truncated"])
+    lengths = np.random.default_rng(0).geometric(0.25, 10_000)[frame["episode"]]
+    cut = frame[frame.groupby("episode").cumcount() < lengths]
+    found = estimates(cut, ends="cut", layout="steps", horizon=3)
+    assert found["value"].tolist() == pytest.approx([mdp.value(mdp.always(RULE), 3)] * 3, rel=0.06)
+
+
+def test_an_outcome_at_a_limit_that_few_episodes_reach_is_credited_to_it():
+    generator = np.random.default_rng(0)
+    action = generator.integers(2, size=(6000, 6))
+    resolved = generator.random(action.shape) < 0.25 + 0.3 * action
+    running = resolved.cumsum(1) - resolved == 0
+    episode, step = running.nonzero()
+    reward = -10.0 * ((step == 5) & ~resolved[running])
+    frame = pd.DataFrame({"episode": episode, "state": 0, "action": action[running], "reward": reward})
+    found = estimates(
+        frame.assign(propensity=0.5), lambda rows: [0] * len(rows), ends="terminal", layout="steps"
+    )
+    assert found["gain"]["fqe"] == pytest.approx(-10 * (0.75**6 - 0.6**6), rel=0.25)

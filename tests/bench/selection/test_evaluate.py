@@ -52,6 +52,44 @@ def test_amounts_outside_the_logged_ones_are_unsupported():
     )
 
 
+def ruled(action):
+    """The logger follows a rule on one of ten columns, which also decides the reward."""
+    states = np.random.default_rng(0).normal(size=(2000, 10))
+    return {
+        "obs": states,
+        "action": action(states[:, 0]),
+        "reward": states[:, 0],
+        "terminated": np.ones(2000),
+    }
+
+
+def test_other_choices_than_a_fixed_rules_are_unsupported():
+    logs = ruled(lambda column: (column > 0).astype(int))
+    assert verdict(lambda rows: [1] * len(rows), logs, discrete_actions=2)["verdict"] == "unsupported"
+
+
+def test_other_amounts_than_a_fixed_rules_are_unsupported():
+    logs, bounds = ruled(lambda column: np.tanh(column / 2)), {"action_low": -1, "action_high": 1}
+    found = verdict(lambda rows: np.tanh(rows.iloc[:, 0] / 2) + 0.2, logs, updates=200, **bounds)
+    assert found["verdict"] == "unsupported"
+
+
+def test_an_untried_first_action_is_unsupported_however_long_the_episode():
+    step = np.arange(2000) % 20
+    action = np.random.default_rng(0).integers(2, size=2000) * (step > 0)
+    logs = {
+        "obs": step,
+        "action": action,
+        "reward": np.ones(2000),
+        "truncated": step == 19,
+        "next_obs": step + 1,
+    }
+    found = verdict(
+        lambda rows: [1] * len(rows), logs, updates=1, discrete_actions=2, layout="steps", categorical=["obs"]
+    )
+    assert found["verdict"] == "unsupported"
+
+
 @pytest.mark.parametrize("episodes", [1, 6])
 def test_too_few_episodes_are_undecided(episodes):
     logs = ob.load_logs(wards(episodes), **WARDS)

@@ -212,7 +212,9 @@ def without_figures():
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("expected", ["+2 -∞ to +∞", "importance sampling – – – 0", "no episode follows"])
+@pytest.mark.parametrize(
+    "expected", ["+2 -∞ to +∞", "importance sampling (unreliable) – – – 0", "no episode follows"]
+)
 def test_missing_figures_are_shown_as_such(text_of, expected):
     assert expected in text_of(without_figures())
 

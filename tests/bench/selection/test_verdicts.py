@@ -41,6 +41,7 @@ def judgement(*findings, **changes):
         (judgement(finding(0.5)), "undecided", "about 820 episodes would show"),
         (judgement(finding(0.5), units=50), "undecided", "about 410 groups would show"),
         (judgement(finding(0, 0)), "undecided", "over 100 times as many episodes"),
+        (judgement(finding(np.nan)), "unsupported", "no finite estimate"),
         (judgement(finding(2), units=9), "undecided", "at least 10 groups"),
         (judgement(finding(2), untried_actions=0.3), "unsupported", "in 30% of the states"),
         (judgement(finding(2), finding(-2, size=50)), "unsupported", "+2 by fqe, -2 by doubly_robust"),
@@ -73,6 +74,23 @@ def test_a_log_that_has_grown_is_seen_as_far_as_it_was_used():
     used, grown = np.arange(500) % 3 > 0, pd.concat([coin_flips(500, 0), coin_flips(200, 1)])
     seen = with_seen({}, read(grown[:500], discrete_actions=2).steps, used)
     assert episodes_seen(seen, read(grown, discrete_actions=2).steps)[1].tolist() == [*used, *[False] * 200]
+
+
+def partly_repeating(episodes, seed):
+    state = np.random.default_rng(seed).zipf(1.3, episodes).clip(max=10**6)
+    return read(
+        {"obs": state, "action": state % 2, "reward": state, "terminated": state > 0}, discrete_actions=2
+    ).steps
+
+
+def test_a_sorted_or_filtered_log_is_seen_though_some_episodes_repeat():
+    steps = partly_repeating(2000, 0)
+    some = steps.of_episodes(np.random.default_rng(0).permutation(2000)[:700])
+    assert episodes_seen(with_seen({}, steps), some)[1].all()
+
+
+def test_a_new_log_of_that_kind_is_not():
+    assert not episodes_seen(with_seen({}, partly_repeating(2000, 0)), partly_repeating(2000, 1))[0].any()
 
 
 def test_distinct_episodes_are_known_in_any_order():

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from offpath_bench.evaluation.behaviour import Behaviour
 from offpath_bench.evaluation.countdown import Countdown
 from offpath_bench.evaluation.evidence import Decisions, Evidence, take
 from offpath_bench.evaluation.horizon import Horizon
@@ -56,11 +57,16 @@ def needed_updates(horizon: Horizon) -> int:
 
 
 def fit_values(
-    horizon: Horizon, policies: Sequence[Decisions], counts: Tensor, updates: int, report: OnProgress
+    horizon: Horizon,
+    behaviour: Behaviour | None,
+    policies: Sequence[Decisions],
+    counts: Tensor,
+    updates: int,
+    report: OnProgress,
 ) -> Values:
     """One member for each row of `counts`: with one policy for all, or one each."""
     evidence, members = horizon.evidence, len(counts)
-    critics = _Critics(Countdown(evidence, horizon.gamma, horizon), policies, members, HIDDEN)
+    critics = _Critics(Countdown(evidence, horizon.gamma, horizon), behaviour, policies, members, HIDDEN)
     critics.fit(counts, updates, HORIZONS, report)
     found = []
     for part in critics.networks.parts(horizon.rows):
@@ -68,8 +74,8 @@ def fit_values(
         left = horizon.reach - evidence.ages[rows]
         logged, policy = critics.logged(rows, left), critics.chosen(rows, left)
         residuals = critics.targets(critics.networks, rows, left) - logged
-        is_unknown = evidence.lacks_next[rows] & (left > 1)
-        found.append(torch.stack([policy, policy - logged, residuals * ~is_unknown]))
+        weights = critics.countdown.weights[rows].where(left > 1, 1)
+        found.append(torch.stack([policy, policy - logged, residuals * weights]))
     return Values(*torch.cat(found, -1))
 
 
@@ -77,17 +83,26 @@ def endless_value(
     evidence: Evidence, policy: Decisions, gamma: float, updates: int, report: OnProgress
 ) -> float:
     """From the start states, with no horizon: a step that is cut off is bootstrapped like any other."""
-    critics = _Critics(Countdown(evidence, gamma, None), [policy], 1, ENDLESS_HIDDEN)
+    critics = _Critics(Countdown(evidence, gamma, None), None, [policy], 1, ENDLESS_HIDDEN)
     critics.fit(whole_counts(evidence), updates, ENDLESS_HORIZONS, report)
     parts = (each[None] for each in critics.networks.parts(evidence.starts))
     return torch.cat([critics.chosen(rows, torch.ones_like(rows)) for rows in parts], -1).mean().item()
 
 
 class _Critics:
-    """Q(s, a, steps left). Rows and steps left are [members, rows]."""
+    """Q(s, a, steps left). Rows and steps left are [members, rows].
+
+    It is told how an action differs from the logger's mean in that state. Given the action itself, it would
+    credit it with the effect of the states in which the logger takes it.
+    """
 
     def __init__(
-        self, countdown: Countdown, policies: Sequence[Decisions], members: int, hidden: int
+        self,
+        countdown: Countdown,
+        behaviour: Behaviour | None,
+        policies: Sequence[Decisions],
+        members: int,
+        hidden: int,
     ) -> None:
         self.countdown, self.evidence = countdown, (evidence := countdown.evidence)
         self.now, self.next = (
@@ -95,9 +110,18 @@ class _Critics:
         )
         # Where each member's policy begins in those.
         self.offsets = torch.arange(members)[:, None] % len(policies) * len(evidence)
-        self.mean_code = evidence.encoded(evidence.actions).mean(0, keepdim=True)
-        sizes = evidence.states, self.mean_code, countdown.features
-        self.networks = Networks(members, sum(each.shape[1] for each in sizes), hidden, 1)
+        codes = evidence.encoded(evidence.actions)
+        # Each with the mean encoded action after it.
+        self.states, self.next_states = (
+            torch.hstack(
+                [states, behaviour.mean_codes(states, masks) if behaviour else codes.mean(0).expand_as(codes)]
+            )
+            for states, masks in (
+                (evidence.states, evidence.masks),
+                (evidence.next_states, evidence.next_masks),
+            )
+        )
+        self.networks = Networks(members, self.states.shape[1] + countdown.features.shape[1], hidden, 1)
 
     @torch.enable_grad()
     def fit(self, counts: Tensor, updates: int, horizons: int, report: OnProgress) -> None:
@@ -107,8 +131,8 @@ class _Critics:
         for update, rows in enumerate(batches(evidence, counts, updates)):
             left = countdown.drawn(rows)
             wanted = (self.targets(target, rows, left) - take(countdown.base, left)) / countdown.unit
-            outputs = self._outputs(networks, take(evidence.states, rows), take(evidence.actions, rows), left)
-            descent.step((outputs - wanted.float()).square() * take(countdown.usable, rows))
+            outputs = self._outputs(networks, take(self.states, rows), take(evidence.actions, rows), left)
+            descent.step((outputs - wanted.float()).square() * take(countdown.weights, rows))
             torch._foreach_lerp_(
                 lagged, weights, min((horizons * countdown.depth + SPARE_STEPS) / updates, 1)
             )
@@ -116,20 +140,21 @@ class _Critics:
         networks.requires_grad_(False)
 
     def logged(self, rows: Tensor, left: Tensor) -> Tensor:
-        return self._values(self.networks, self.evidence.states[rows], self.evidence.actions[rows], left)
+        return self._values(self.networks, self.states[rows], self.evidence.actions[rows], left)
 
     def chosen(self, rows: Tensor, left: Tensor) -> Tensor:
-        return self._values(self.networks, self.evidence.states[rows], self.now[self.offsets + rows], left)
+        return self._values(self.networks, self.states[rows], self.now[self.offsets + rows], left)
 
     def targets(self, networks: Networks, rows: Tensor, left: Tensor) -> Tensor:
         evidence, after = self.evidence, take(self.countdown.after, left)
-        states, actions = take(evidence.next_states, rows), take(self.next, self.offsets + rows)
+        states, actions = take(self.next_states, rows), take(self.next, self.offsets + rows)
         following = self._values(networks, states, actions, after * ~take(evidence.terminated, rows))
         return take(evidence.rewards, rows) + self.countdown.gamma * following
 
     def _outputs(self, networks: Networks, states: Tensor, actions: Tensor, left: Tensor) -> Tensor:
-        codes = ACTION_SCALE * (self.evidence.encoded(actions) - self.mean_code)
-        inputs = states, codes, take(self.countdown.features, left)
+        own, mean_codes = states.tensor_split([self.evidence.states.shape[1]], -1)
+        codes = ACTION_SCALE * (self.evidence.encoded(actions) - mean_codes)
+        inputs = own, codes, take(self.countdown.features, left)
         return networks(torch.cat(inputs, -1))[..., 0]
 
     def _values(self, networks: Networks, states: Tensor, actions: Tensor, left: Tensor) -> Tensor:
