@@ -71,6 +71,17 @@ def test_new_logs_take_the_first_runs_reading_and_labels():
     assert set(second._contents.steps().actions) == {2}
 
 
+@pytest.mark.parametrize(
+    ("labels", "load"), [([-1, 0, 1], False), ([-1, 0, 1], True), (["down", "hold", "up"], False)]
+)
+def test_new_logs_that_lack_an_action_keep_their_masks(labels, load):
+    frame, columns = choosing().assign(ok_down=1, ok_hold=1, ok_up=1), {"action_mask": "ok_*"}
+    first = quickly(frame.assign(action=np.take(labels, frame["action"])), "discrete_bcq", columns=columns)
+    new = frame.assign(action=labels[1], ok_up=0)
+    second = quickly(ob.load_logs(new, columns=columns) if load else new, start=first)
+    assert second._contents.steps().action_masks.tolist() == [[True, True, False]] * len(new)
+
+
 def test_the_first_run_stays_as_it_was_in_memory(first):
     before = identity(first), first.predict(aiming()).to_dict()
     online(first)

@@ -18,7 +18,8 @@ from offpath_bench.data.logs.reading import Reading
 from offpath_bench.data.logs.rows import Rows
 from offpath_bench.data.logs.spaces import observations
 from offpath_bench.data.logs.spaces.actions import find_actions
-from offpath_bench.data.logs.spaces.masks import find_masks, find_propensities
+from offpath_bench.data.logs.spaces.decoding import Columns
+from offpath_bench.data.logs.spaces.masks import adopt_choices, find_masks, find_propensities
 from offpath_bench.support.errors import UserError
 from offpath_bench.tasks.catalog import Task
 from offpath_bench.tasks.spaces import Spaces
@@ -26,7 +27,9 @@ from offpath_bench.tasks.spaces import Spaces
 CUT_OFF = "that are cut off and have no next observation"
 
 
-def assemble(parts: Parts, parts_are_files: bool, task: Task | None, discrete: bool) -> Logs:
+def assemble(
+    parts: Parts, parts_are_files: bool, task: Task | None, discrete: bool, like: Columns | None
+) -> Logs:
     selection, rows = parts.selection, gather(parts)
     reading, facts = selection.reading, selection.facts
     if facts.encoding is not None:
@@ -54,7 +57,9 @@ def assemble(parts: Parts, parts_are_files: bool, task: Task | None, discrete: b
         raise UserError(
             f"its observations have {own.shape[1]} columns, and {task.name}'s {task.spaces.observation_size}"
         )
-    actions = find_actions(rows, reading, facts, task, discrete)
+    # An import's actions are indices into its own choices.
+    adopted = adopt_choices(rows, like) if like and facts.encoding is None else None
+    actions = adopted or find_actions(rows, reading, facts, task, discrete)
     masks = find_masks(rows, actions, ends, ~lacking & ~terminated)
     groups = rows.values.get("group")
     steps = Steps(

@@ -82,7 +82,7 @@ def read_like(
         known, scale = read.logs.warnings, read.recipe.reward_scale
     else:
         discrete = bool(recipe.spaces.actions.choices)
-        read = _read(given, recipe.reading_with(reading), task, discrete, clones)
+        read = _read(given, recipe.reading_with(reading), task, discrete, clones, recipe)
         known, scale = [], recipe.reward_scale
     logs = conformed(read.logs, recipe, clip)
     warnings = [each for each in logs.warnings if each not in known]
@@ -99,8 +99,10 @@ def _loaded(given: Any) -> ReadLogs | None:
     return found if isinstance(found := getattr(given, "_read", None), ReadLogs) else None
 
 
-def _read(source: Any, reading: Reading, task: str, discrete: bool, clones: bool) -> ReadLogs:
-    logs = read_source(source, reading, task, discrete, clones)
+def _read(
+    source: Any, reading: Reading, task: str, discrete: bool, clones: bool, like: LogsRecipe | None = None
+) -> ReadLogs:
+    logs = read_source(source, reading, task, discrete, clones, like)
     recipe = LogsRecipe.of(logs, source, reading, task)
     if recipe.source != IN_MEMORY:
         source = recipe.source

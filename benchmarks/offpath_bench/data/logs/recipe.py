@@ -137,8 +137,13 @@ def _facts(steps: Steps) -> dict[str, Any]:
 
 
 def read_source(
-    source: "LogSource", reading: Reading, task: str, discrete: bool = False, clones: bool = False
+    source: "LogSource",
+    reading: Reading,
+    task: str,
+    discrete: bool = False,
+    clones: bool = False,
+    like: LogsRecipe | None = None,
 ) -> Logs:
     from offpath_bench.data.logs.sources import read_logs
 
-    return read_logs(source, reading, None if task == NO_TASK else find_task(task), discrete, clones)
+    return read_logs(source, reading, None if task == NO_TASK else find_task(task), discrete, clones, like)

@@ -24,6 +24,7 @@ from offpath_bench.data.logs.formats import arrays
 from offpath_bench.data.logs.formats.minari_files import read_minari
 from offpath_bench.data.logs.locations import KINDS, Paths, files_of, kind_of, shown
 from offpath_bench.data.logs.reading import Reading
+from offpath_bench.data.logs.spaces.decoding import Columns
 from offpath_bench.data.tables.arrow import read_parquet
 from offpath_bench.data.tables.csv_files import read_csv
 from offpath_bench.data.tables.frames import read_in_memory
@@ -56,8 +57,12 @@ def read_logs(
     task: Task | None = None,
     discrete: bool = False,
     clones: bool = False,
+    like: Columns | None = None,
 ) -> Logs:
-    """For a `discrete` algorithm, whole numbers are choices. One that `clones` needs no reward."""
+    """For a `discrete` algorithm, whole numbers are choices. One that `clones` needs no reward.
+
+    `like` is an earlier run's, and says which action each column of a mask stands for.
+    """
     if task and task.spaces is None:
         raise UserError(
             f"logs cannot have the task {task.name}: {task.unsupported or 'it is not from Gymnasium'}"
@@ -66,7 +71,7 @@ def read_logs(
     parts = Parts(selection)
     if isinstance(source, pd.DataFrame | Mapping):
         parts.add([read_in_memory(source, selection)])
-        return assemble(parts, False, task, discrete)
+        return assemble(parts, False, task, discrete, like)
     if not all(
         isinstance(each, str | Path) for each in (source if isinstance(source, list | tuple) else [source])
     ):
@@ -82,7 +87,7 @@ def read_logs(
             parts.add(_read_file(files[0], selection))
         else:
             _add_files(parts, files)
-        return assemble(parts, 1 < len(parts) <= len(files), task, discrete)
+        return assemble(parts, 1 < len(parts) <= len(files), task, discrete, like)
 
 
 def _add_files(parts: Parts, files: Sequence[Path]) -> None:

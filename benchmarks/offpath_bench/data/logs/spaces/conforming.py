@@ -7,9 +7,9 @@ import numpy as np
 from offpath_bench.data.logs.columns.roles import listed
 from offpath_bench.data.logs.dataset import Logs, Steps, step_numbers
 from offpath_bench.data.logs.spaces.actions import BOUND_TOLERANCE
-from offpath_bench.data.logs.spaces.answers import choice_indices, read_actions
-from offpath_bench.data.logs.spaces.choices import described
+from offpath_bench.data.logs.spaces.answers import read_actions
 from offpath_bench.data.logs.spaces.decoding import Columns, choices_of, decoded, label_cells
+from offpath_bench.data.logs.spaces.masks import by_name
 from offpath_bench.data.logs.spaces.requests import read_observations
 from offpath_bench.data.tables.table import Place, Table
 from offpath_bench.support.errors import UserError
@@ -114,22 +114,15 @@ def _with_masks(steps: Steps, logs: Logs, recipe: Columns, warnings: list[str]) 
             f"it needs the action mask {listed(recipe.mask_names)}, and they have none; "
             "name it with --column action_mask=NAMES"
         )
-    choices, positions = choices_of(recipe), choice_indices(_choices(logs), recipe)
-    if absent := [choice for position, choice in enumerate(choices) if position not in positions]:
-        warnings.append(f"the mask has no column for {described(absent)}, so it is taken never to allow that")
-
-    def reindexed(masks: np.ndarray | None) -> np.ndarray | None:
-        if masks is None:
-            return None
-        found = np.column_stack([masks[:, positions == each].any(1) for each in range(len(choices))])
-        # An episode's last observation may allow only actions that the run lacks, and a target needs one.
-        return found | ~found.any(1, keepdims=True)
-
-    return replace(
-        steps,
-        action_masks=reindexed(steps.action_masks),
-        next_action_masks=reindexed(steps.next_action_masks),
+    assert steps.action_masks is not None and steps.next_action_masks is not None
+    masks, following = (
+        by_name(each, logs.mask_names, recipe.mask_names, warnings)
+        for each in (steps.action_masks, steps.next_action_masks)
     )
+    if (forbidden := ~masks[np.arange(len(masks)), steps.actions]).any():
+        raise UserError(f"{_place(steps)(int(forbidden.argmax()))} takes an action that its mask forbids")
+    # An episode's last observation may allow only actions that the run lacks, and a target needs one.
+    return replace(steps, action_masks=masks, next_action_masks=following | ~following.any(1, keepdims=True))
 
 
 def _clipped(steps: Steps, space: Actions, warnings: list[str]) -> np.ndarray:

@@ -2,10 +2,48 @@
 
 import numpy as np
 
+from offpath_bench.data.logs.columns.roles import listed
 from offpath_bench.data.logs.episodes.breaks import leads_on
 from offpath_bench.data.logs.rows import Rows, below
 from offpath_bench.data.logs.spaces.actions import FoundActions
+from offpath_bench.data.logs.spaces.answers import read_actions
+from offpath_bench.data.logs.spaces.decoding import Columns, label_cells
+from offpath_bench.data.tables.table import Table
 from offpath_bench.support.errors import UserError
+
+
+def adopt_choices(rows: Rows, run: Columns) -> FoundActions | None:
+    """Put masked rows into a run's choices. They may lack an action, and would then misread their own mask."""
+    names, masks = rows.names["action"], rows.names.get("action_mask")
+    if not (masks and run.mask_names) or sorted(names) != sorted(run.action_names):
+        return None
+    cells = dict(zip(names, rows.values["action"].T, strict=True))
+    for index, labels in rows.labels["action"].items():
+        cells[names[index]] = label_cells(labels)[cells[names[index]].astype(int)]
+    indices = read_actions(Table(names, cells, rows.place, warnings=rows.warnings), run)
+    for role in ("action_mask", "next_action_mask", "final_action_mask"):
+        if role in rows.values:
+            if (width := rows.values[role].shape[1]) != len(masks):
+                raise UserError(f"the {role} has {width} columns, and the action_mask {len(masks)}")
+            rows.values[role] = by_name(rows.values[role], masks, run.mask_names, rows.warnings)
+    rows.names |= {"action": run.action_names, "action_mask": run.mask_names}
+    return FoundActions(indices, run.spaces.actions, "option", run.encoding.choices)
+
+
+def by_name(masks: np.ndarray, own: list[str], wanted: list[str], warnings: list[str]) -> np.ndarray:
+    """The masks in a run's columns."""
+    absent, surplus = (
+        [name for name in wanted if name not in own],
+        [name for name in own if name not in wanted],
+    )
+    if absent and surplus:
+        raise UserError(f"the mask lacks the run's columns {listed(absent)}, and has {listed(surplus)}")
+    if absent:
+        warnings.append(f"the mask lacks {listed(absent)}, so it is taken never to allow that")
+    if surplus:
+        warnings.append(f"ignored the mask columns {listed(surplus)}, which the run does not have")
+    never = np.zeros_like(masks[:, 0])
+    return np.column_stack([masks[:, own.index(name)] if name in own else never for name in wanted])
 
 
 def find_masks(
