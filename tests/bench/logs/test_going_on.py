@@ -82,6 +82,31 @@ def test_new_logs_that_lack_an_action_keep_their_masks(labels, load):
     assert second._contents.steps().action_masks.tolist() == [[True, True, False]] * len(new)
 
 
+@pytest.mark.parametrize("reading", [{"reward_scale": -1, "ends": "terminal"}, {"categorical": "obs_2"}])
+def test_loaded_logs_take_the_first_runs_reading(reading):
+    """float32 would merge the two ids."""
+    frame = aiming().drop(columns=["truncated", "next_obs_0", "next_obs_1", "next_obs_2"])
+    frame = frame.assign(episode=frame.index // 5, obs_2=2**24 + frame.index % 2)
+    first = quickly(frame, "bc", **reading)
+    second = quickly(ob.load_logs(frame), start=first)
+    assert second._contents.steps().sha256 == first._contents.steps().sha256
+
+
+def test_an_option_of_load_logs_overrides_the_first_reading_even_with_its_default():
+    first = quickly(aiming(), "bc", reward_scale=2.0, ends="cut")
+    with pytest.warns(UserWarning, match="reward_scale of 1"):
+        second = quickly(ob.load_logs(aiming(), reward_scale=1), start=first)
+    assert second._contents.steps().rewards == pytest.approx(aiming()["reward"])
+
+
+def test_loaded_logs_whose_source_changed_are_not_read_again_in_silence(tmp_path):
+    aiming().to_csv(tmp_path / "logs.csv", index=False)
+    logs = ob.load_logs(tmp_path / "logs.csv")
+    aiming(seed=1).to_csv(tmp_path / "logs.csv", index=False)
+    with pytest.raises(UserError, match="no longer as they were loaded"):
+        quickly(logs, start=quickly(aiming(), "bc", reward_scale=2.0))
+
+
 def test_the_first_run_stays_as_it_was_in_memory(first):
     before = identity(first), first.predict(aiming()).to_dict()
     online(first)

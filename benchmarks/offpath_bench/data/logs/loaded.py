@@ -14,6 +14,7 @@ from offpath_bench.support.notices import notify
 from offpath_bench.tasks.catalog import NO_TASK
 
 MAX_ASSUMED_CHOICES = 32
+CHANGED = "the logs had to be read again, and are no longer as they were loaded"
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class ReadLogs:
     recipe: LogsRecipe
     # A shallow copy of a DataFrame or a mapping, or the paths in full.
     source: Any
+    # Unlike the recipe's, it knows which options were given.
+    reading: Reading
     # Those that no earlier reading has given.
     new_warnings: list[str]
 
@@ -44,17 +47,12 @@ def read_for(
     if not may_be_choices and task in (None, recipe.task):
         return replace(loaded, new_warnings=[])
     # A task and the kind of action bear on how rows become steps.
-    again = _read(
-        loaded.source, Reading(**recipe.reading), task or recipe.task, discrete, not logs.has_reward
-    )
+    again = _read(loaded.source, loaded.reading, task or recipe.task, discrete, not logs.has_reward)
     compared = ("rewards",) if again.recipe.task != recipe.task else ("rewards", "observations")
     if not all(
         np.array_equal(getattr(logs.steps, name), getattr(again.logs.steps, name)) for name in compared
     ):
-        raise UserError(
-            "the logs had to be read again, and are no longer as they were loaded. "
-            "Load them again, with the `task` or with `discrete_actions`"
-        )
+        raise UserError(f"{CHANGED}. Load them again, with the `task` or with `discrete_actions`")
     return replace(again, new_warnings=[each for each in again.new_warnings if each not in logs.warnings])
 
 
@@ -74,14 +72,19 @@ def read_for_any_actions(given: Any, reading: Reading) -> ReadLogs:
 def read_like(
     recipe: LogsRecipe, given: Any, reading: Reading, task: str, clones: bool, clip: bool
 ) -> ReadLogs:
-    """More logs, in the encoding and action space of a run's `recipe`. A source is read as the run's was."""
+    """More logs, in the encoding and action space of a run's `recipe`. They are read as the run's were."""
     from offpath_bench.data.logs.translation import conformed
 
+    discrete = bool(recipe.spaces.actions.choices)
     if _loaded(given):
         read = read_for(given, reading)
-        known, scale = read.logs.warnings, read.recipe.reward_scale
+        known, wanted = read.logs.warnings, recipe.reading_with(read.reading)
+        if wanted.model_dump() != read.reading.model_dump():
+            _require_unchanged(read)
+            own_task = task if read.recipe.task == NO_TASK else read.recipe.task
+            read = _read(read.source, wanted, own_task, discrete, clones, recipe)
+        scale = read.recipe.reward_scale
     else:
-        discrete = bool(recipe.spaces.actions.choices)
         read = _read(given, recipe.reading_with(reading), task, discrete, clones, recipe)
         known, scale = [], recipe.reward_scale
     logs = conformed(read.logs, recipe, clip)
@@ -91,7 +94,13 @@ def read_like(
             f"these logs have a reward_scale of {scale:g}, and the run's had {recipe.reward_scale:g}"
         )
     # Only a copy can give these steps again, so no file is named.
-    return ReadLogs(logs, LogsRecipe.of(logs, {}, Reading(**read.recipe.reading), task), None, warnings)
+    return ReadLogs(logs, LogsRecipe.of(logs, {}, read.reading, task), None, read.reading, warnings)
+
+
+def _require_unchanged(loaded: ReadLogs) -> None:
+    """Other options give other steps, so only a reading with the same ones can tell."""
+    if _read(loaded.source, loaded.reading, loaded.recipe.task, False, False).recipe != loaded.recipe:
+        raise UserError(f"{CHANGED}. Load them again")
 
 
 def _loaded(given: Any) -> ReadLogs | None:
@@ -108,4 +117,4 @@ def _read(
         source = recipe.source
     else:
         source = dict(source) if isinstance(source, Mapping) else source.copy(deep=False)
-    return ReadLogs(logs, recipe, source, logs.warnings)
+    return ReadLogs(logs, recipe, source, reading, logs.warnings)
