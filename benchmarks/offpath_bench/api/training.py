@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from offpath_bench.data.logs.reading import checked_reading
 from offpath_bench.matrix.single_run import DEFAULT_UPDATES, Order, SingleRun, plan_single
-from offpath_bench.runs.builders import name_of, own_builder
+from offpath_bench.runs.builders import is_unfiled, name_of, own_builder
 from offpath_bench.runs.folder import Result, RunFolder
 from offpath_bench.support.devices import resolve_devices
 from offpath_bench.support.errors import UserError, unknown
-from offpath_bench.support.notices import notices_as_warnings
+from offpath_bench.support.notices import notices_as_warnings, notify
 from offpath_bench.support.ownership import locked
 from offpath_bench.support.progress import progress_of
 from offpath_bench.support.threads import like_a_command
@@ -142,6 +142,13 @@ def _in_folder(
     name, folder = plan.run.cell.algorithm, RunFolder(out.resolve())
     RunFolder(out).require_free_for(plan.run)
     with locked(out):
+        if is_unfiled(name) and folder.has_policy():
+            raise UserError(
+                f"{out} holds a finished run, and the builder may have changed since, as no module holds it. "
+                "Open that run with load_run, or choose another `out`"
+            )
+        if is_unfiled(name) and folder.has_checkpoint():
+            notify(f"resuming the run in {out}; if you have edited the builder since, choose another `out`")
         if not folder.has_policy():
             with progress_of(f"training {name}") as report:
                 runs = [plan.begin(folder)]

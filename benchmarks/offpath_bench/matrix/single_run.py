@@ -87,7 +87,7 @@ def plan_run(recipe: LogsRecipe, algorithm: str, options: dict[str, Any], update
         raise UserError(
             run.skip_reason + ". If they are choices, name their columns in --categorical" * choices
         )
-    # Such a builder's name has the checksum of its code.
+    # Its revision would be the checksum of our own module.
     cell = replace(run.cell, revision=1) if is_unfiled(algorithm) else run.cell
     return replace(run, cell=cell, alone=True)
 

@@ -1,16 +1,12 @@
 """Names for builders that are handed over as functions, since a run knows its algorithm by a name."""
 
-import inspect
-import marshal
 import sys
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from offpath_bench.algorithms.registry import ALGORITHMS, find_algorithm, find_builder
 from offpath_bench.support.errors import UserError
-from offpath_bench.support.files import digest, slug
+from offpath_bench.support.files import slug
 
 # Those that no file holds, such as a notebook's. The registry finds them as attributes of this module.
 _UNFILED: dict[str, Callable[..., Any]] = {}
@@ -27,7 +23,7 @@ def name_of(builder: Callable[..., Any]) -> str:
     name, module = getattr(builder, "__name__", "builder"), sys.modules.get(builder.__module__)
     if getattr(module, "__file__", None) and getattr(module, name, None) is builder:
         return f"{builder.__module__}:{name}"
-    key = f"{slug(name).replace('-', '_')}_{digest(_definition(builder))}"
+    key = f"unfiled_{slug(name).replace('-', '_')}"
     _UNFILED[key] = builder
     return f"{__name__}:{key}"
 
@@ -38,23 +34,8 @@ def own_builder(name: str) -> Callable[..., Any] | None:
 
 
 def is_unfiled(name: str) -> bool:
+    """No checksum covers all that such a builder uses, so an edit leaves its runs' ids as they are."""
     return name.startswith(f"{__name__}:")
-
-
-def _definition(value: Any) -> Any:
-    """A function's code and the plain values that it holds, so that an edit gives its runs another id."""
-    if isinstance(value, partial):
-        return _definition([value.func, value.args, sorted(value.keywords.items())])
-    if isinstance(value, list | tuple):
-        return [_definition(each) for each in value]
-    if not inspect.isfunction(value):
-        return value if isinstance(value, str | int | float | None) else type(value).__qualname__
-    outer = inspect.getclosurevars(value)
-    held = [each for each in {**outer.globals, **outer.nonlocals}.values() if not inspect.isfunction(each)]
-    code = marshal.dumps(value.__code__, 2).hex()
-    with suppress(OSError):
-        code = inspect.getsource(value)
-    return [code, _definition([held, value.__defaults__, sorted((value.__kwdefaults__ or {}).items())])]
 
 
 def __getattr__(name: str) -> Callable[..., Any]:

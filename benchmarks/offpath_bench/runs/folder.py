@@ -213,6 +213,9 @@ class RunFolder:
         result = self.result()
         return result is not None and result.status != "failed"
 
+    def has_checkpoint(self) -> bool:
+        return any(each.name != MEMBERS_NAME for each in self.path.glob("checkpoints-*/*"))
+
     def has_failed(self) -> bool:
         result = self.result()
         return result is not None and result.status == "failed"

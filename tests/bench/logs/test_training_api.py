@@ -133,8 +133,21 @@ def test_a_notebooks_builder_trains_and_loads_again(tmp_path):
 
 def test_an_edited_builder_is_not_answered_with_the_old_result(tmp_path):
     quickly(aiming(), notebook_builder(0.1), out=tmp_path / "run", **BOUNDS)
-    with pytest.raises(UserError, match="other data or settings"):
+    with pytest.raises(UserError, match="load_run, or choose another `out`"):
         quickly(aiming(), notebook_builder(0.2), out=tmp_path / "run", **BOUNDS)
+
+
+def test_a_notebooks_builder_resumes_with_a_warning(tmp_path):
+    settings = {"out": tmp_path / "run", "checkpoint_seconds": 0, **BOUNDS}
+    with pytest.raises(KeyboardInterrupt):
+        quickly(aiming(), notebook_builder(0.1), callbacks=[interrupting(at=3)], **settings)
+    with pytest.warns(UserWarning, match="edited the builder"):
+        quickly(aiming(), notebook_builder(0.1), **settings)
+
+
+def test_two_builders_of_one_name_train_their_own_weights():
+    first, second = (quickly(aiming(), notebook_builder(rate), **BOUNDS) for rate in (0.1, 0.2))
+    assert first._contents.weights_id != second._contents.weights_id
 
 
 def test_a_modules_builder_has_the_name_that_the_command_takes():
