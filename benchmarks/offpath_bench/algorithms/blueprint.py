@@ -69,8 +69,6 @@ class Blueprint:
     ) -> tuple[Agent, TensorDictModuleBase]:
         """The agent, and the policy that is scored and saved. With a `builder`, no name is imported."""
         task, known = self.task, ALGORITHMS.get(self.algorithm)
-        if known and known.uses_return_range and not known.uses_return_range(task):
-            return_range = None
         with seeded(stream_seed(seed, "weights"), device):
             observation_spec, action_spec = task_specs(task)
             context = Context(

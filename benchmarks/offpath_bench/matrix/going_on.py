@@ -1,6 +1,5 @@
 """A run that goes on from a finished one: on the same logs, on others, or online."""
 
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,10 +7,13 @@ from typing import Any
 import numpy as np
 
 from offpath_bench.algorithms.registry import ALGORITHMS, find_algorithm
+from offpath_bench.data.dataset import Dataset
+from offpath_bench.data.logs.dataset import Steps
 from offpath_bench.data.logs.loaded import read_like
 from offpath_bench.data.logs.recipe import LogsRecipe
 from offpath_bench.evaluation.seen import with_seen
 from offpath_bench.matrix.single_run import DEFAULT_UPDATES, Order, SingleRun, plain_options, plan_run
+from offpath_bench.runs.assembly import load_dataset, return_range_of
 from offpath_bench.runs.builders import name_of, own_builder
 from offpath_bench.runs.contents import Contents
 from offpath_bench.runs.folder import RunFolder
@@ -31,7 +33,7 @@ def plan_going_on(order: Order, start: TrainedRun | str | Path) -> SingleRun:
     first, reading = _first_run(start, order.algorithm), order.reading
     cell, logs, warnings = first.run.cell, None, _doubts(first)
     algorithm = order.algorithm or (name_of(first.builder) if first.builder else cell.algorithm)
-    options, task = _options(first, order.options), order.task or _first_task(first)
+    options, task = _options(first, order.options), order.task or _first_task(first, warnings)
     if task != NO_TASK:
         _require_fit(first, task)
     if order.source is not None:
@@ -51,7 +53,14 @@ def plan_going_on(order: Order, start: TrainedRun | str | Path) -> SingleRun:
     )
     origin = digest([first.run.id, first.weights_id])
     run = replace(
-        run, cell=replace(run.cell, start=origin, online_steps=online_steps, reward_unit=cell.reward_unit)
+        run,
+        cell=replace(
+            run.cell,
+            start=origin,
+            online_steps=online_steps,
+            reward_unit=cell.reward_unit,
+            first_return_range=_first_return_range(first, steps, warnings),
+        ),
     )
     # A trial, so that whatever cannot work is refused before a folder is made.
     agent, policy = blueprint_of(run, run.task).build(run.seed, CPU)
@@ -104,10 +113,28 @@ def _options(first: Contents, given: dict[str, Any]) -> dict[str, Any]:
     return own | given
 
 
-def _first_task(first: Contents) -> str:
-    """A stored name imports nothing, so a user's task carries over only if its module is loaded."""
-    module, colon, _ = first.run.cell.task.partition(":")
-    return NO_TASK if colon and module not in sys.modules else first.run.cell.task
+def _first_task(first: Contents, warnings: list[str]) -> str:
+    """A name in a stored file must not decide what is imported."""
+    if ":" not in (name := first.run.cell.task):
+        return name
+    warnings.append(f"a task of your own does not carry over; to keep it, give --task {name}")
+    return NO_TASK
+
+
+def _first_return_range(first: Contents, steps: Steps, warnings: list[str]) -> float | None:
+    """IQL's temperature depends on it, and must change with neither the task nor the logs."""
+    cell, recipe = first.run.cell, first.recipe
+
+    def dataset() -> Dataset:
+        try:
+            return load_dataset(recipe, {recipe: first.steps()})
+        except (UserError, OSError):
+            if cell.algorithm not in ALGORITHMS or ALGORITHMS[cell.algorithm].uses_return_range:
+                warnings.append("the first run's logs are gone, so the range of returns is the new logs'")
+            return load_dataset(recipe, {recipe: steps})
+
+    # A loaded run's task has no name.
+    return return_range_of(cell, replace(first.task, name=cell.task), dataset)
 
 
 def _require_fit(first: Contents, name: str) -> None:

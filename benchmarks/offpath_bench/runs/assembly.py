@@ -1,13 +1,13 @@
 """From runs to the objects that `fit` is handed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 
 from offpath_bench.algorithms.agent import Agent
 from offpath_bench.algorithms.blueprint import StandardizedPolicy
-from offpath_bench.algorithms.registry import find_algorithm
+from offpath_bench.algorithms.registry import ALGORITHMS, find_algorithm
 from offpath_bench.data.dataset import Dataset
 from offpath_bench.data.logs.dataset import Steps
 from offpath_bench.data.logs.recipe import LogsRecipe
@@ -20,9 +20,10 @@ from offpath_bench.regimes.demonstrations import demonstrations
 from offpath_bench.regimes.recipe import DatasetRecipe
 from offpath_bench.runs.learned import Learned
 from offpath_bench.runs.load import blueprint_of
-from offpath_bench.runs.run import Run
+from offpath_bench.runs.run import Cell, Run
 from offpath_bench.runs.weights import take_over
 from offpath_bench.support.errors import UserError
+from offpath_bench.tasks.catalog import Task
 from offpath_bench.tasks.envs import space_specs
 from offpath_bench.training.collected_episodes import CollectedEpisodes
 from offpath_bench.training.collected_steps import CollectedSegments, CollectedSteps
@@ -64,6 +65,18 @@ def load_dataset(
     return Dataset(as_tensordict(known[recipe] if known else recipe.read()), *specs, record)
 
 
+def return_range_of(cell: Cell, task: Task, dataset: Callable[[], Dataset]) -> float | None:
+    """What the run's builder is given. `dataset` is called only if the range is that of its own data."""
+    if cell.start:
+        return cell.first_return_range
+    known = ALGORITHMS.get(cell.algorithm)
+    is_unused = known and known.uses_return_range and not known.uses_return_range(task)
+    # A reward unit has set the rewards' scale already.
+    if is_unused or cell.reward_unit != 1 or REGIMES[cell.regime].growing:
+        return None
+    return dataset().return_range
+
+
 def _offline(run: Run, dataset: Dataset, device: torch.device, start: Learned | None) -> Assembly:
     # Statistics of a growing dataset would tell the learner of steps that it has not seen yet.
     blueprint, options, growing = (
@@ -71,7 +84,7 @@ def _offline(run: Run, dataset: Dataset, device: torch.device, start: Learned | 
         run.cell.options,
         REGIMES[run.cell.regime].growing,
     )
-    agent, policy = blueprint.build(run.seed, device, None if growing else dataset.return_range)
+    agent, policy = blueprint.build(run.seed, device, return_range_of(run.cell, run.task, lambda: dataset))
     statistics = None
     if run.cell.start:
         assert start is not None and isinstance(policy, StandardizedPolicy)

@@ -42,11 +42,14 @@ class Cell:
     online_steps: int = 0
     # It learns from rewards that are divided by this.
     reward_unit: float = 1.0
+    # What the builder of the run that it goes on from was given. `start` determines it, so ids leave it out.
+    first_return_range: float | None = None
 
     @cached_property
     def id(self) -> str:
         options = {name: value for name, value in self.options.items() if (name, value) not in OLD_BEHAVIOUR}
         own = {name: value for name, value in vars(self).items() if (name, value) not in OLD_BEHAVIOUR}
+        del own["first_return_range"]
         return digest({**own, "options": options, "dataset": self.dataset and self.dataset.identity})
 
     @property

@@ -1,6 +1,7 @@
 """A run that starts from another."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,10 +10,12 @@ import torch
 
 import offpath_bench as ob
 from offpath_bench.algorithms.registry import ALGORITHMS
+from offpath_bench.matrix.single_run import plan_run
+from offpath_bench.runs.in_memory import train_in_memory
 from offpath_bench.support.errors import UserError
 from tests.bench.logs.toy_logs import BOUNDS, aiming, choosing, files_in, identity, interrupting, quickly
 from tests.bench.own_algorithms import build, cloner
-from tests.bench.support import AIM, EachUpdate
+from tests.bench.support import AIM, CPU, SMALL, EachUpdate, quiet
 
 pytestmark = [pytest.mark.usefixtures("untraced"), pytest.mark.filterwarnings("ignore:assumed")]
 FROZEN = {"learning_rate": 1e-12, "actor_learning_rate": 1e-12, "target_rate": 1e-12}
@@ -48,6 +51,37 @@ def test_a_changed_coefficient_takes_effect(first):
     gamma = EachUpdate(lambda training: training.members[0].agent.loss.value_estimator.gamma.item())
     quickly(start=first, options={"gamma": 0.5}, callbacks=[gamma])
     assert gamma.seen[0] == 0.5
+
+
+@pytest.fixture
+def temperature(monkeypatch):
+    """Records IQL's, for which the toy task counts as locomotion."""
+    scaling = replace(ALGORITHMS["iql"], uses_return_range=lambda task: task.name == AIM)
+    monkeypatch.setitem(ALGORITHMS, "iql", scaling)
+    return EachUpdate(lambda training: float(training.members[0].agent.loss.temperature))
+
+
+@pytest.mark.parametrize("tasks", [(None, AIM), (AIM, AIM), (AIM, None)])
+def test_iql_keeps_its_temperature_in_another_task_and_on_other_logs(temperature, tasks, tmp_path):
+    settings = {"updates": 1, "callbacks": [temperature], **BOUNDS}
+    quickly(aiming(), "iql", task=tasks[0], out=tmp_path / "a", **settings)
+    quickly(aiming(seed=1), start=tmp_path / "a", task=tasks[1], out=tmp_path / "b", **settings)
+    quickly(aiming(seed=2), start=tmp_path / "b", task=tasks[1], **settings)
+    assert temperature.seen == temperature.seen[:1] * 3
+
+
+def test_iql_with_a_reward_unit_is_not_scaled_by_the_returns(temperature):
+    read = ob.load_logs(aiming(), task=AIM)._read
+    run = plan_run(read.recipe, "iql", SMALL, 1, 0)
+    run = replace(run, cell=replace(run.cell, reward_unit=0.5))
+    train_in_memory([run], read.logs.steps, CPU, quiet, callbacks=[temperature])
+    assert temperature.seen == [3]
+
+
+def test_a_task_of_ones_own_is_dropped_with_a_warning():
+    first = quickly(aiming(), "bc", task=AIM)
+    with pytest.warns(UserWarning, match="give --task"):
+        assert "return_mean" not in quickly(start=first).curve
 
 
 def test_new_logs_are_standardised_as_the_first_were(first):
