@@ -93,8 +93,10 @@ def load_run(
     """
     from offpath_bench.runs.contents import Contents
     from offpath_bench.runs.trained import TrainedRun
+    from offpath_bench.support.notices import notices_as_warnings
 
-    return TrainedRun(Contents.load(Path(run_folder), device, builder))
+    with notices_as_warnings():
+        return TrainedRun(Contents.load(Path(run_folder), device, builder))
 
 
 def __getattr__(name: str) -> Any:

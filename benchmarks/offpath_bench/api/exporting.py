@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from offpath_bench.support.errors import UserError
+from offpath_bench.support.notices import notices_as_warnings
 from offpath_bench.support.ownership import is_export, require_replaceable
 from offpath_bench.support.threads import like_a_command
 
@@ -29,6 +30,6 @@ def export(
     from offpath_bench.runs.trained import contents_of
     from offpath_bench.support.streams import CPU
 
-    with like_a_command():
+    with like_a_command(), notices_as_warnings():
         # A copy has a policy of its own, whatever the caller has done with the run's.
         return export_policy(replace(contents_of(run, builder), device=CPU), out)

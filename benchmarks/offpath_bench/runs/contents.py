@@ -1,6 +1,7 @@
 """All of a finished run, in memory, and its way to and from a folder."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +24,7 @@ from offpath_bench.runs.load import blueprint_of, loadable_run, policy_with
 from offpath_bench.runs.run import Run, with_masks_of
 from offpath_bench.runs.weights import take_over
 from offpath_bench.support.errors import UserError
+from offpath_bench.support.notices import notify
 from offpath_bench.support.ownership import locked
 from offpath_bench.support.streams import greedy
 from offpath_bench.tasks.catalog import Task
@@ -50,12 +52,18 @@ class Contents(Learned):
         folder = RunFolder(path.resolve())
         run, result = loadable_run(RunFolder(path), builder), folder.result()
         assert result is not None
+        try:
+            curve = folder.curve()
+        except UserError:
+            # The policy does not need it.
+            curve = []
+            notify(f"{path / 'curve.csv'} is damaged, so the run has no curve")
         return cls(
             **vars(Learned.read(folder)),
             run=folder.stored_run(),
             task=with_masks_of(run.cell.dataset, folder.stored_task()),
             result=result,
-            curve=folder.curve(),
+            curve=curve,
             device=torch.device(device),
             builder=builder,
         )
@@ -132,10 +140,17 @@ class Contents(Learned):
         folder, steps = RunFolder(path.resolve()), self.steps()
         RunFolder(path).require_free_for(self.run)
         with locked(path):
-            if folder.has_policy() and Learned.read(folder).weights_id != self.weights_id:
-                raise UserError(
-                    f"{path} holds a run with these settings and other weights; choose another folder"
-                )
+            if folder.has_policy():
+                stored = Learned.read(folder)
+                if stored.weights_id != self.weights_id:
+                    raise UserError(
+                        f"{path} holds a run with these settings and other weights; choose another folder"
+                    )
+                # Writing starts by deleting the result, so a failure would spoil a finished run.
+                with suppress(UserError):
+                    if stored.extras_id == self.extras_id:
+                        replace(self.recipe, copy=str(folder.data_path)).read()
+                        return
             folder.start_with_data(replace(self.run, alone=True), steps, self.task)
             self.finish_in(folder)
 

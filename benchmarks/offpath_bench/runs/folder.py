@@ -23,6 +23,7 @@ FORMAT_VERSION = 1
 MEMBERS_NAME = "members.json"
 # The further files of arrays that a run may have.
 EXTRAS = ("held_out", "episodes")
+COLUMN_NAMES = ("observation_names", "action_names", "mask_names")
 PHASES = ("setup", "collection", "updates", "evaluation", "checkpoints")
 
 
@@ -110,7 +111,12 @@ class RunFolder:
         if not out.exists() or (out.is_dir() and all(each.name.startswith(".") for each in out.iterdir())):
             return
         with suppress(OSError, UserError, KeyError):
-            if self.settings()["run_id"] == run.id:
+            stored, logs = self.settings(), run.cell.dataset
+            # An id leaves out the columns' names, by which the run reads requests and answers them.
+            if stored["run_id"] == run.id and not (
+                isinstance(logs, LogsRecipe)
+                and any(stored["dataset"].get(names, []) != getattr(logs, names) for names in COLUMN_NAMES)
+            ):
                 return
         raise UserError(
             f"{out} holds other files, or a run with other data or settings; choose another --out"

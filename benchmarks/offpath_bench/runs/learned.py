@@ -45,10 +45,15 @@ class Learned:
 
     @property
     def weights_id(self) -> str:
-        both = (self.policy_weights, self.agent_weights)
-        return digest(
-            [{name: sha256(each.tobytes()).hexdigest() for name, each in own.items()} for own in both]
-        )
+        return digest([_checksums(self.policy_weights), _checksums(self.agent_weights)])
+
+    @property
+    def extras_id(self) -> str:
+        return digest({name: _checksums(arrays) for name, arrays in self.extras.items() if arrays})
+
+
+def _checksums(arrays: Arrays) -> dict[str, str]:
+    return {name: sha256(each.tobytes()).hexdigest() for name, each in arrays.items()}
 
 
 def read_arrays(path: Path) -> Arrays:

@@ -20,7 +20,11 @@ COUNTS = ("updates", "iterations", "env_steps", "data_steps")
 
 
 class TrainedRun:
-    """What `train` and `load_run` return. It is held in memory, and never changes."""
+    """What `train` and `load_run` return. It never changes.
+
+    Its weights are held in memory. A loaded run reads its logs when it first needs them, as `save` does, so
+    its folder must stay in place until then.
+    """
 
     def __init__(self, contents: Contents) -> None:
         self._contents, self._logs = contents, contents.recipe

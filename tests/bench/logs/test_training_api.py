@@ -15,6 +15,7 @@ import torch
 import offpath_bench as ob
 from offpath_bench.matrix.single_run import plan_run
 from offpath_bench.runs.contents import Contents
+from offpath_bench.runs.folder import RunFolder
 from offpath_bench.runs.in_memory import train_in_memory
 from offpath_bench.support.errors import UserError
 from tests.bench.logs.toy_logs import BOUNDS, aiming, choosing, files_in, identity, interrupting, quickly
@@ -117,6 +118,42 @@ def test_other_weights_of_the_same_settings_are_not_saved_over(tmp_path):
     )
     with pytest.raises(UserError, match="other weights"):
         quickly(aiming(), "bc", callbacks=[shrinking], **BOUNDS).save(tmp_path / "run")
+
+
+@pytest.fixture
+def stored(tmp_path):
+    quickly(aiming(), "bc", out=tmp_path / "run", **BOUNDS)
+    return tmp_path / "run"
+
+
+def test_saving_a_run_to_its_own_folder_writes_nothing(stored, monkeypatch):
+    monkeypatch.setattr(RunFolder, "start", lambda *_: pytest.fail("the result was deleted"))
+    ob.load_run(stored).save(stored)
+
+
+def test_saving_restores_the_folders_data(stored):
+    (stored / "training_data.npz").unlink()
+    quickly(aiming(), "bc", **BOUNDS).save(stored)
+    assert (stored / "training_data.npz").exists()
+
+
+def test_a_run_whose_folder_has_moved_says_so(stored, tmp_path):
+    run = ob.load_run(stored)
+    stored.rename(tmp_path / "moved")
+    with pytest.raises(UserError, match="has moved"):
+        run.save(tmp_path / "copy")
+
+
+def test_a_damaged_curve_is_left_out_with_a_warning(stored):
+    (stored / "curve.csv").write_text("updates;x\n1,5;2\n")
+    with pytest.warns(UserWarning, match="has no curve"):
+        assert ob.load_run(stored).curve.empty
+
+
+def test_renamed_columns_are_not_answered_with_the_old_run(stored):
+    frame = aiming().rename(columns={"action": "dose"})
+    with pytest.raises(UserError, match="other data or settings"):
+        quickly(frame, "bc", out=stored, columns={"action": "dose"}, **BOUNDS)
 
 
 def notebook_builder(rate):

@@ -111,6 +111,10 @@ class LogsRecipe:
         if self.copy:
             try:
                 steps = Steps.load(Path(self.copy))
+            except FileNotFoundError:
+                raise UserError(
+                    f"{self.copy} is gone; if the run's folder has moved, load it again"
+                ) from None
             except (BadZipFile, EOFError, KeyError) as error:
                 raise UserError(f"{self.copy} is damaged: {error}") from error
         elif self.source == IN_MEMORY:
