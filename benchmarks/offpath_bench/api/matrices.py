@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Self, get_args
+from typing import TYPE_CHECKING, Self
 
 from offpath_bench.data.logs.locations import shown
 from offpath_bench.data.logs.recipe import LogsRecipe
@@ -17,11 +17,20 @@ from offpath_bench.report import PAGE_NAME
 from offpath_bench.runs.folder import RunFolder
 from offpath_bench.runs.run import Run
 from offpath_bench.support.devices import default_workers, resolve_devices
-from offpath_bench.support.errors import UserError
+from offpath_bench.support.errors import UserError, require_count
 from offpath_bench.support.files import slug
 from offpath_bench.support.notices import notices_as_warnings, notify
 from offpath_bench.support.ownership import locked
-from offpath_bench.training.method import CHECKPOINT_SECONDS, Compile, LoggerName, Method, Precision
+from offpath_bench.training.method import (
+    CHECKPOINT_SECONDS,
+    Compile,
+    LoggerName,
+    Method,
+    Precision,
+    require_checkpoint_seconds,
+    require_logger_name,
+    require_method,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -63,7 +72,10 @@ def run_matrix(
     import pandas as pd
 
     method = Method(compile, precision, logger)
-    _check(workers, checkpoint_seconds, method)
+    require_method(compile, precision)
+    require_logger_name(logger)
+    require_checkpoint_seconds(checkpoint_seconds)
+    workers = None if workers is None else require_count("workers", workers)
     sources = [Path(each) for each in ([done] if isinstance(done, str | Path) else done)]
     with notices_as_warnings(), ExitStack() as stack:
         part = Part.of(str(matrix), [only] if isinstance(only, str) else only, shard)
@@ -195,18 +207,6 @@ def _finished_ids(sources: list[Path], matrix: str) -> frozenset[str]:
 
     notify_of_notes(results := merge(sources))
     return frozenset(results.scored["run_id"][results.scored["matrix"] == matrix.strip()])
-
-
-def _check(workers: int | None, checkpoint_seconds: float, method: Method) -> None:
-    """What typer checks for the command."""
-    if workers is not None and not (isinstance(workers, int) and workers > 0):
-        raise UserError(f"workers must be a whole number above 0, got {workers!r}")
-    if not checkpoint_seconds >= 0:
-        raise UserError(f"checkpoint_seconds must be 0 or more, got {checkpoint_seconds!r}")
-    options = {"compile": get_args(Compile), "precision": get_args(Precision)}
-    for name, known in (options | {"logger": (None, *get_args(LoggerName))}).items():
-        if (given := getattr(method, name)) not in known:
-            raise UserError(f"{name} must be one of {', '.join(map(repr, known))}, got {given!r}")
 
 
 def _require_importable(runs: list[Run]) -> None:

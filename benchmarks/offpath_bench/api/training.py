@@ -4,19 +4,28 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 from offpath_bench.data.logs.reading import checked_reading
 from offpath_bench.matrix.single_run import DEFAULT_UPDATES, Order, SingleRun, plan_single
 from offpath_bench.runs.builders import is_unfiled, name_of, own_builder
 from offpath_bench.runs.folder import Result, RunFolder
 from offpath_bench.support.devices import resolve_devices
-from offpath_bench.support.errors import UserError, unknown
+from offpath_bench.support.errors import UserError
 from offpath_bench.support.notices import notices_as_warnings, notify
 from offpath_bench.support.ownership import locked
 from offpath_bench.support.progress import progress_of
 from offpath_bench.support.threads import like_a_command
-from offpath_bench.training.method import CHECKPOINT_SECONDS, Compile, LoggerName, Method, Precision
+from offpath_bench.training.method import (
+    CHECKPOINT_SECONDS,
+    Compile,
+    LoggerName,
+    Method,
+    Precision,
+    require_checkpoint_seconds,
+    require_logger_name,
+    require_method,
+)
 
 if TYPE_CHECKING:
     import torch
@@ -63,10 +72,11 @@ def train(
     import torch
 
     from offpath_bench.runs.trained import TrainedRun
-    from offpath_bench.training.fit import require_callbacks, require_method
+    from offpath_bench.training.fit import require_callbacks
 
     require_callbacks(callbacks)
     require_method(compile, precision)
+    require_checkpoint_seconds(checkpoint_seconds)
     _require_logger(logger, out)
     # The compiler keeps a cache on disk.
     method = Method("off" if compile == "auto" and out is None else compile, precision)
@@ -95,8 +105,8 @@ def plan_training(order: Order, start: "TrainedRun | str | Path | None") -> Sing
 
 
 def _require_logger(logger: Any, out: str | Path | None) -> None:
-    if isinstance(logger, str) and logger not in get_args(LoggerName):
-        raise UserError(unknown("logger", logger, get_args(LoggerName)))
+    if isinstance(logger, str):
+        require_logger_name(logger)
     if isinstance(logger, str) and out is None:
         raise UserError(
             f"the {logger} logger writes to the run's folder; give `out`, or a logger that you made"

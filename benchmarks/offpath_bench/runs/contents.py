@@ -23,6 +23,7 @@ from offpath_bench.runs.learned import Arrays, Learned
 from offpath_bench.runs.load import blueprint_of, loadable_run, policy_with
 from offpath_bench.runs.run import Run, with_masks_of
 from offpath_bench.runs.weights import take_over
+from offpath_bench.support.devices import loading_device
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.notices import notify
 from offpath_bench.support.ownership import locked
@@ -64,7 +65,7 @@ class Contents(Learned):
             task=with_masks_of(run.cell.dataset, folder.stored_task()),
             result=result,
             curve=curve,
-            device=torch.device(device),
+            device=loading_device(device),
             builder=builder,
         )
 

@@ -39,7 +39,7 @@ LOGGED = ("return_mean", "episode_std", "value_estimate", "true_value", "train_r
 
 def train_in_memory(
     runs: Sequence[Run],
-    steps: Steps | Mapping[LogsRecipe, Steps],
+    steps: Steps,
     device: torch.device,
     report: OnProgress,
     method: Method = Method(),  # noqa: B008
@@ -47,9 +47,9 @@ def train_in_memory(
 ) -> list[Contents]:
     """Train runs on logs as one population, or one run alone. The settings are those of `trained_members`."""
     recipes = {run.cell.dataset for run in runs if isinstance(run.cell.dataset, LogsRecipe)}
-    known = dict.fromkeys(recipes, steps) if isinstance(steps, Steps) else steps
+    known = dict.fromkeys(recipes, steps)
     # A saved run would refuse its own data.
-    assert all(recipe.sha256 == known[recipe].sha256 for recipe in recipes), "use LogsRecipe.with_steps"
+    assert all(recipe.sha256 == steps.sha256 for recipe in recipes), "use LogsRecipe.with_steps"
     return [
         contents for _, contents in trained_members(runs, device, report, method, known=known, **settings)
     ]

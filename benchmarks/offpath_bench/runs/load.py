@@ -12,6 +12,7 @@ from offpath_bench.algorithms.registry import ALGORITHMS
 from offpath_bench.runs.folder import RunFolder
 from offpath_bench.runs.learned import Arrays, read_arrays
 from offpath_bench.runs.run import Run, with_masks_of
+from offpath_bench.support.devices import loading_device
 from offpath_bench.support.errors import UserError
 from offpath_bench.tasks.catalog import Task
 
@@ -20,7 +21,7 @@ def load(path: Path, device: str, builder: Builder | None) -> TensorDictModuleBa
     folder = RunFolder(path)
     run = loadable_run(folder, builder)
     blueprint = blueprint_of(run, with_masks_of(run.cell.dataset, folder.stored_task()))
-    return policy_with(read_arrays(folder.policy_path), blueprint, torch.device(device), builder)
+    return policy_with(read_arrays(folder.policy_path), blueprint, loading_device(device), builder)
 
 
 def loadable_run(folder: RunFolder, builder: Builder | None) -> Run:

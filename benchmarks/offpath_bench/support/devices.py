@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from offpath_bench.support.errors import UserError
@@ -31,6 +32,17 @@ def resolve_devices(name: str) -> list[str]:
         return ["cpu"]
     found = f"only {gpus} CUDA device(s), counted from 0" if gpus else "no CUDA device; use --device cpu"
     raise UserError(f"--device {name}: torch {torch.__version__} finds {found}")
+
+
+def loading_device(name: "str | torch.device") -> "torch.device":
+    """A trained policy runs on any of torch's devices, and not only on those that train."""
+    import torch
+
+    with suppress(RuntimeError, TypeError):
+        if (device := torch.device(name)).type == "cuda":
+            resolve_devices(str(device))
+        return device
+    return torch.device(resolve_devices(str(name))[0])
 
 
 def gpu_bytes(devices: Sequence[str]) -> float | None:

@@ -1,7 +1,7 @@
 """From agents and sources, as a caller has them, to a finished training."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias, TypeVar, get_args
+from typing import Any, TypeAlias, TypeVar
 
 import torch
 from torchrl.data import RandomSampler, ReplayBuffer
@@ -13,7 +13,7 @@ from offpath_bench.data.logs.buffer import LoadedLogs
 from offpath_bench.support.errors import UserError, require_count
 from offpath_bench.training.loop import Callback, Training
 from offpath_bench.training.member import Member
-from offpath_bench.training.method import COMPILED_FROM, Compile, Precision
+from offpath_bench.training.method import COMPILED_FROM, Compile, Precision, require_method
 from offpath_bench.training.source import Sampled, Source
 from offpath_bench.training.stored_steps import StoredSteps
 
@@ -64,12 +64,6 @@ def _require_settings(agents: list[Any], updates: Any) -> None:
 def require_callbacks(callbacks: Any) -> None:
     if not isinstance(callbacks, list | tuple) or not all(isinstance(each, Callback) for each in callbacks):
         raise UserError("callbacks must be a list of instances of offpath_bench.Callback")
-
-
-def require_method(compile: str, precision: str) -> None:
-    for name, value, kind in (("compile", compile, Compile), ("precision", precision, Precision)):
-        if value not in get_args(kind):
-            raise UserError(f"{name} must be one of {', '.join(get_args(kind))}; got {value!r}")
 
 
 def _for_each(agents: list[Any], given: T | Sequence[T], name: str) -> list[Any]:

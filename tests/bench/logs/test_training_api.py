@@ -156,6 +156,10 @@ def test_renamed_columns_are_not_answered_with_the_old_run(stored):
         quickly(frame, "bc", out=stored, columns={"action": "dose"}, **BOUNDS)
 
 
+def test_a_run_loads_on_the_device_auto(stored):
+    assert len(ob.load_run(stored, device="auto").predict(aiming().head(2))) == 2
+
+
 def notebook_builder(rate):
     cell = {"cloner": cloner}
     exec(f"def build(context):\n    return cloner(rate={rate})", cell)
@@ -241,6 +245,7 @@ def test_a_run_in_memory_is_exported_but_over_no_other_file(tmp_path):
         ({"callbacks": [print]}, "instances of offpath_bench.Callback"),
         ({"callbacks": [EachUpdate(lambda training: training.stop())]}, "a callback stopped"),
         ({"reward_scale": 2.0}, "loaded already"),
+        ({"checkpoint_seconds": "x"}, "checkpoint_seconds must be"),
         ({"device": "tpu"}, "must be auto, cpu"),
     ],
 )

@@ -3,6 +3,8 @@
 import json
 import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -62,9 +64,7 @@ def export_policy(contents: Contents, path: Path) -> dict[str, Any]:
         for name, shape in shapes.items()
     )
     any_batch = ({0: torch.export.Dim("batch")},) * len(examples)
-    # Torch warns of its own deprecations, and of optional packages that a policy has no use for.
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with greedy(0), warnings.catch_warnings(action="ignore"), replacing(path) as scratch:
+    with greedy(0), _quiet(), replacing(path) as scratch:
         program = torch.export.export(module.eval(), examples, dynamic_shapes=any_batch)
         if is_onnx:
             onnx = torch.onnx.export(
@@ -85,3 +85,16 @@ def export_policy(contents: Contents, path: Path) -> dict[str, Any]:
             with scratch.open("wb") as file:
                 torch.export.save(program, file, extra_files={METADATA_NAME: json.dumps(metadata)})
     return metadata
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Torch warns of its own deprecations, and of optional packages that a policy has no use for."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)
