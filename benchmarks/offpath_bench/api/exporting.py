@@ -22,7 +22,11 @@ def export(
     Only an earlier export is replaced. Returns the metadata that the file holds. The folder of your own
     algorithm needs its `builder`.
     """
-    out = Path(path)
+    with notices_as_warnings():
+        return export_to(Path(path), run, builder)
+
+
+def export_to(out: Path, run: "TrainedRun | str | Path", builder: "Builder | None") -> dict[str, Any]:
     if out.is_dir() or (out.exists() and out.suffix.lower() not in (".pt2", ".onnx")):
         raise UserError(f"{out} exists, and only a .pt2 or .onnx file is replaced; choose another --out")
     require_replaceable(out, is_export)
@@ -30,6 +34,6 @@ def export(
     from offpath_bench.runs.trained import contents_of
     from offpath_bench.support.streams import CPU
 
-    with like_a_command(), notices_as_warnings():
+    with like_a_command():
         # A copy has a policy of its own, whatever the caller has done with the run's.
         return export_policy(replace(contents_of(run, builder), device=CPU), out)

@@ -107,7 +107,7 @@ def export(
     builder: Builder = None,
 ) -> None:
     """Write a policy that runs without Offpath: raw observations in, actions in the data's units out."""
-    show_export(exporting.export(folder, out, builder=checked_builder(folder, builder)))
+    show_export(exporting.export_to(out, folder, checked_builder(folder, builder)))
     console.say(f"Policy: {out.resolve()}")
 
 

@@ -13,7 +13,7 @@ from offpath_bench.support.errors import UserError
 
 
 def adopt_choices(rows: Rows, run: Columns) -> FoundActions | None:
-    """Put masked rows into a run's choices. They may lack an action, and would then misread their own mask."""
+    """Put masked rows into a run's choices. Rows that lack an action would misread their own mask."""
     names, masks = rows.names["action"], rows.names.get("action_mask")
     if not (masks and run.mask_names) or sorted(names) != sorted(run.action_names):
         return None
