@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from offpath_bench.support.errors import UserError
+from offpath_bench.support.notices import notices_as_warnings
 from offpath_bench.support.ownership import is_export, require_replaceable
 from offpath_bench.support.threads import like_a_command
 
@@ -21,7 +22,11 @@ def export(
     Only an earlier export is replaced. Returns the metadata that the file holds. The folder of your own
     algorithm needs its `builder`.
     """
-    out = Path(path)
+    with notices_as_warnings():
+        return export_to(Path(path), run, builder)
+
+
+def export_to(out: Path, run: "TrainedRun | str | Path", builder: "Builder | None") -> dict[str, Any]:
     if out.is_dir() or (out.exists() and out.suffix.lower() not in (".pt2", ".onnx")):
         raise UserError(f"{out} exists, and only a .pt2 or .onnx file is replaced; choose another --out")
     require_replaceable(out, is_export)

@@ -1,6 +1,7 @@
 """A run that starts from another."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,10 +10,12 @@ import torch
 
 import offpath_bench as ob
 from offpath_bench.algorithms.registry import ALGORITHMS
+from offpath_bench.matrix.single_run import plan_run
+from offpath_bench.runs.in_memory import train_in_memory
 from offpath_bench.support.errors import UserError
 from tests.bench.logs.toy_logs import BOUNDS, aiming, choosing, files_in, identity, interrupting, quickly
 from tests.bench.own_algorithms import build, cloner
-from tests.bench.support import AIM, EachUpdate
+from tests.bench.support import AIM, CPU, SMALL, EachUpdate, quiet
 
 pytestmark = [pytest.mark.usefixtures("untraced"), pytest.mark.filterwarnings("ignore:assumed")]
 FROZEN = {"learning_rate": 1e-12, "actor_learning_rate": 1e-12, "target_rate": 1e-12}
@@ -50,6 +53,37 @@ def test_a_changed_coefficient_takes_effect(first):
     assert gamma.seen[0] == 0.5
 
 
+@pytest.fixture
+def temperature(monkeypatch):
+    """Records IQL's, for which the toy task counts as locomotion."""
+    scaling = replace(ALGORITHMS["iql"], uses_return_range=lambda task: task.name == AIM)
+    monkeypatch.setitem(ALGORITHMS, "iql", scaling)
+    return EachUpdate(lambda training: float(training.members[0].agent.loss.temperature))
+
+
+@pytest.mark.parametrize("tasks", [(None, AIM), (AIM, AIM), (AIM, None)])
+def test_iql_keeps_its_temperature_in_another_task_and_on_other_logs(temperature, tasks, tmp_path):
+    settings = {"updates": 1, "callbacks": [temperature], **BOUNDS}
+    quickly(aiming(), "iql", task=tasks[0], out=tmp_path / "a", **settings)
+    quickly(aiming(seed=1), start=tmp_path / "a", task=tasks[1], out=tmp_path / "b", **settings)
+    quickly(aiming(seed=2), start=tmp_path / "b", task=tasks[1], **settings)
+    assert temperature.seen == temperature.seen[:1] * 3
+
+
+def test_iql_with_a_reward_unit_is_not_scaled_by_the_returns(temperature):
+    read = ob.load_logs(aiming(), task=AIM)._read
+    run = plan_run(read.recipe, "iql", SMALL, 1, 0)
+    run = replace(run, cell=replace(run.cell, reward_unit=0.5))
+    train_in_memory([run], read.logs.steps, CPU, quiet, callbacks=[temperature])
+    assert temperature.seen == [3]
+
+
+def test_a_task_of_ones_own_is_dropped_with_a_warning():
+    first = quickly(aiming(), "bc", task=AIM)
+    with pytest.warns(UserWarning, match="give --task"):
+        assert "return_mean" not in quickly(start=first).curve
+
+
 def test_new_logs_are_standardised_as_the_first_were(first):
     means = EachUpdate(lambda training: training.batch()["observation"][:, 0].mean().item())
     quickly(aiming(shift=170.0), start=first, callbacks=[means])
@@ -69,6 +103,42 @@ def test_new_logs_take_the_first_runs_reading_and_labels():
     first = quickly(frame, "discrete_bcq", columns={"action": "offer"}, discrete_actions=3)
     second = quickly(frame.assign(offer="wait"), start=first)
     assert set(second._contents.steps().actions) == {2}
+
+
+@pytest.mark.parametrize(
+    ("labels", "load"), [([-1, 0, 1], False), ([-1, 0, 1], True), (["down", "hold", "up"], False)]
+)
+def test_new_logs_that_lack_an_action_keep_their_masks(labels, load):
+    frame, columns = choosing().assign(ok_down=1, ok_hold=1, ok_up=1), {"action_mask": "ok_*"}
+    first = quickly(frame.assign(action=np.take(labels, frame["action"])), "discrete_bcq", columns=columns)
+    new = frame.assign(action=labels[1], ok_up=0)
+    second = quickly(ob.load_logs(new, columns=columns) if load else new, start=first)
+    assert second._contents.steps().action_masks.tolist() == [[True, True, False]] * len(new)
+
+
+@pytest.mark.parametrize("reading", [{"reward_scale": -1, "ends": "terminal"}, {"categorical": "obs_2"}])
+def test_loaded_logs_take_the_first_runs_reading(reading):
+    """float32 would merge the two ids."""
+    frame = aiming().drop(columns=["truncated", "next_obs_0", "next_obs_1", "next_obs_2"])
+    frame = frame.assign(episode=frame.index // 5, obs_2=2**24 + frame.index % 2)
+    first = quickly(frame, "bc", **reading)
+    second = quickly(ob.load_logs(frame), start=first)
+    assert second._contents.steps().sha256 == first._contents.steps().sha256
+
+
+def test_an_option_of_load_logs_overrides_the_first_reading_even_with_its_default():
+    first = quickly(aiming(), "bc", reward_scale=2.0, ends="cut")
+    with pytest.warns(UserWarning, match="reward_scale of 1"):
+        second = quickly(ob.load_logs(aiming(), reward_scale=1), start=first)
+    assert second._contents.steps().rewards == pytest.approx(aiming()["reward"])
+
+
+def test_loaded_logs_whose_source_changed_are_not_read_again_in_silence(tmp_path):
+    aiming().to_csv(tmp_path / "logs.csv", index=False)
+    logs = ob.load_logs(tmp_path / "logs.csv")
+    aiming(seed=1).to_csv(tmp_path / "logs.csv", index=False)
+    with pytest.raises(UserError, match="no longer as they were loaded"):
+        quickly(logs, start=quickly(aiming(), "bc", reward_scale=2.0))
 
 
 def test_the_first_run_stays_as_it_was_in_memory(first):

@@ -15,6 +15,7 @@ import torch
 import offpath_bench as ob
 from offpath_bench.matrix.single_run import plan_run
 from offpath_bench.runs.contents import Contents
+from offpath_bench.runs.folder import RunFolder
 from offpath_bench.runs.in_memory import train_in_memory
 from offpath_bench.support.errors import UserError
 from tests.bench.logs.toy_logs import BOUNDS, aiming, choosing, files_in, identity, interrupting, quickly
@@ -119,6 +120,46 @@ def test_other_weights_of_the_same_settings_are_not_saved_over(tmp_path):
         quickly(aiming(), "bc", callbacks=[shrinking], **BOUNDS).save(tmp_path / "run")
 
 
+@pytest.fixture
+def stored(tmp_path):
+    quickly(aiming(), "bc", out=tmp_path / "run", **BOUNDS)
+    return tmp_path / "run"
+
+
+def test_saving_a_run_to_its_own_folder_writes_nothing(stored, monkeypatch):
+    monkeypatch.setattr(RunFolder, "start", lambda *_: pytest.fail("the result was deleted"))
+    ob.load_run(stored).save(stored)
+
+
+def test_saving_restores_the_folders_data(stored):
+    (stored / "training_data.npz").unlink()
+    quickly(aiming(), "bc", **BOUNDS).save(stored)
+    assert (stored / "training_data.npz").exists()
+
+
+def test_a_run_whose_folder_has_moved_says_so(stored, tmp_path):
+    run = ob.load_run(stored)
+    stored.rename(tmp_path / "moved")
+    with pytest.raises(UserError, match="has moved"):
+        run.save(tmp_path / "copy")
+
+
+def test_a_damaged_curve_is_left_out_with_a_warning(stored):
+    (stored / "curve.csv").write_text("updates;x\n1,5;2\n")
+    with pytest.warns(UserWarning, match="has no curve"):
+        assert ob.load_run(stored).curve.empty
+
+
+def test_renamed_columns_are_not_answered_with_the_old_run(stored):
+    frame = aiming().rename(columns={"action": "dose"})
+    with pytest.raises(UserError, match="other data or settings"):
+        quickly(frame, "bc", out=stored, columns={"action": "dose"}, **BOUNDS)
+
+
+def test_a_run_loads_on_the_device_auto(stored):
+    assert len(ob.load_run(stored, device="auto").predict(aiming().head(2))) == 2
+
+
 def notebook_builder(rate):
     cell = {"cloner": cloner}
     exec(f"def build(context):\n    return cloner(rate={rate})", cell)
@@ -133,8 +174,21 @@ def test_a_notebooks_builder_trains_and_loads_again(tmp_path):
 
 def test_an_edited_builder_is_not_answered_with_the_old_result(tmp_path):
     quickly(aiming(), notebook_builder(0.1), out=tmp_path / "run", **BOUNDS)
-    with pytest.raises(UserError, match="other data or settings"):
+    with pytest.raises(UserError, match="load_run, or choose another `out`"):
         quickly(aiming(), notebook_builder(0.2), out=tmp_path / "run", **BOUNDS)
+
+
+def test_a_notebooks_builder_resumes_with_a_warning(tmp_path):
+    settings = {"out": tmp_path / "run", "checkpoint_seconds": 0, **BOUNDS}
+    with pytest.raises(KeyboardInterrupt):
+        quickly(aiming(), notebook_builder(0.1), callbacks=[interrupting(at=3)], **settings)
+    with pytest.warns(UserWarning, match="edited the builder"):
+        quickly(aiming(), notebook_builder(0.1), **settings)
+
+
+def test_two_builders_of_one_name_train_their_own_weights():
+    first, second = (quickly(aiming(), notebook_builder(rate), **BOUNDS) for rate in (0.1, 0.2))
+    assert first._contents.weights_id != second._contents.weights_id
 
 
 def test_a_modules_builder_has_the_name_that_the_command_takes():
@@ -191,6 +245,7 @@ def test_a_run_in_memory_is_exported_but_over_no_other_file(tmp_path):
         ({"callbacks": [print]}, "instances of offpath_bench.Callback"),
         ({"callbacks": [EachUpdate(lambda training: training.stop())]}, "a callback stopped"),
         ({"reward_scale": 2.0}, "loaded already"),
+        ({"checkpoint_seconds": "x"}, "checkpoint_seconds must be"),
         ({"device": "tpu"}, "must be auto, cpu"),
     ],
 )

@@ -111,6 +111,10 @@ class LogsRecipe:
         if self.copy:
             try:
                 steps = Steps.load(Path(self.copy))
+            except FileNotFoundError:
+                raise UserError(
+                    f"{self.copy} is gone; if the run's folder has moved, load it again"
+                ) from None
             except (BadZipFile, EOFError, KeyError) as error:
                 raise UserError(f"{self.copy} is damaged: {error}") from error
         elif self.source == IN_MEMORY:
@@ -137,8 +141,13 @@ def _facts(steps: Steps) -> dict[str, Any]:
 
 
 def read_source(
-    source: "LogSource", reading: Reading, task: str, discrete: bool = False, clones: bool = False
+    source: "LogSource",
+    reading: Reading,
+    task: str,
+    discrete: bool = False,
+    clones: bool = False,
+    like: LogsRecipe | None = None,
 ) -> Logs:
     from offpath_bench.data.logs.sources import read_logs
 
-    return read_logs(source, reading, None if task == NO_TASK else find_task(task), discrete, clones)
+    return read_logs(source, reading, None if task == NO_TASK else find_task(task), discrete, clones, like)
