@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
 from offpath_bench import load_logs
+from offpath_bench.cli import app
 from offpath_bench.data.store import is_intact, read_dataset
 from offpath_bench.evaluation.rollouts import greedy_returns
 from offpath_bench.matrix.costs import Speeds
@@ -65,9 +67,9 @@ def test_a_made_dataset_and_its_imported_copy_hold_the_same_steps():
         assert made[key].equal(imported[key])
 
 
-def test_a_trained_folder_is_judged_on_its_own_copy_of_the_data(offpath_here):
+def test_a_trained_folder_is_judged_on_its_own_copy_of_the_data():
     shutil.rmtree("imported-v0")
-    found = json.loads(offpath_here("evaluate", "trained", "--updates", 1, "--json").stdout)
+    found = json.loads(CliRunner().invoke(app, ["evaluate", "trained", "--updates", "1", "--json"]).stdout)
     assert found["start_states"] == 1 and found["data_discounted_return"] < 0
 
 

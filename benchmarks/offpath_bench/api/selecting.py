@@ -13,7 +13,7 @@ from offpath_bench.support.notices import notices_as_warnings
 from offpath_bench.support.ownership import locked
 from offpath_bench.support.problems import checked
 from offpath_bench.support.threads import like_a_command
-from offpath_bench.training.method import CHECKPOINT_SECONDS
+from offpath_bench.training.method import CHECKPOINT_SECONDS, require_checkpoint_seconds
 
 if TYPE_CHECKING:
     from offpath_bench.data.logs.buffer import LoadedLogs
@@ -52,6 +52,7 @@ def select(
     from offpath_bench.selection.training import train_here
 
     devices = resolve_devices(str(device))
+    require_checkpoint_seconds(checkpoint_seconds)
     with like_a_command(), notices_as_warnings():
         plan = plan_selection(logs, checked_reading(reading), updates, gamma, horizon, seed)
         if out is None:

@@ -49,9 +49,9 @@ class Plan:
 
     @property
     def id(self) -> str:
-        return digest(
-            [self.logs.steps.sha256, self.settings.model_dump(), [each.run.id for each in self.candidates]]
-        )
+        logs, runs = self.logs, [each.run.id for each in self.candidates]
+        names = logs.observation_names, logs.action_names, logs.mask_names
+        return digest([logs.steps.sha256, names, self.settings.model_dump(), runs])
 
     def steps(self, part: str) -> Steps:
         return self.horizons[part].evidence.steps
