@@ -75,7 +75,7 @@ def median(values: pd.Series, form: str) -> str:
     """With a 95% interval from the order statistics, where there are enough."""
     if values.empty:
         return "none"
-    low, high = stats.quantile_test(values).confidence_interval()
+    low, high = np.array(stats.quantile_test(values).confidence_interval())
     return format(values.median(), form) + f" ({low:{form}} to {high:{form}})" * (not np.isnan(low + high))
 
 
@@ -144,7 +144,7 @@ def _traits(results: Results) -> str:
     tabular = results.verdicts.query("source == 'tabular'")
     rows = [
         [
-            f"{trait}: {number(value) if isinstance(value, float) else value}",
+            f"{trait}: {number(value) if isinstance(value, float) else value!s}",
             _covered(own),
             _false_alarms(own),
             _power(own),
