@@ -10,7 +10,7 @@ from torchrl.envs import ExplorationType, set_exploration_type
 from offpath_bench import load_policy
 from offpath_bench.algorithms.registry import ALGORITHMS
 from offpath_bench.regimes.catalog import REGIMES
-from offpath_bench.runs import train as training
+from offpath_bench.runs import in_memory as training
 from offpath_bench.tasks.episodes import play
 from tests.bench.support import grid, planned, small, trained
 

@@ -79,16 +79,19 @@ def test_auto_compiles_once_the_updates_of_all_members_repay_it(seeds, expected,
     assert fitted(members_of(cell("bc", AIM), seeds)).engine == expected
 
 
-@pytest.mark.parametrize(("algorithm", "task"), STACKABLE)
-def test_the_loss_compiles_whole_and_once(algorithm, task):
+@pytest.mark.parametrize(
+    ("algorithm", "task"), [each for each in STACKABLE if each[0].endswith(("pcl", "bcq"))]
+)
+def test_a_loss_of_ours_compiles_whole_and_once(algorithm, task):
+    """As a user would compile it. The harness compiles a trace, which the tests above make of every loss."""
     torch.compiler.reset()
     member, counter = member_of(cell(algorithm, task)), CompileCounter()
     loss = member.agent.loss
-    if algorithm in ("bcq", "td3_bc", "iql", "rebrac", "cql", "discrete_iql"):
+    if algorithm == "bcq":
         # As on a GPU. TorchRL's loop over the critics, which a CPU takes, is compiled anew in each call.
         loss.deactivate_vmap = False
         loss._make_vmap()
-    # TorchRL's losses list their keys in their first call.
+    # It lists its keys in its first call.
     loss(next(batches(member)))
     agent = replace(member.agent, loss=torch.compile(loss, backend=counter, fullgraph=True))
     for _, batch in zip(range(3), batches(member), strict=False):

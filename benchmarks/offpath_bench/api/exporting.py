@@ -22,14 +22,18 @@ def export(
     Only an earlier export is replaced. Returns the metadata that the file holds. The folder of your own
     algorithm needs its `builder`.
     """
+    require_export_target(Path(path))
     with notices_as_warnings():
         return export_to(Path(path), run, builder)
 
 
-def export_to(out: Path, run: "TrainedRun | str | Path", builder: "Builder | None") -> dict[str, Any]:
+def require_export_target(out: Path) -> None:
     if out.is_dir() or (out.exists() and out.suffix.lower() not in (".pt2", ".onnx")):
         raise UserError(f"{out} exists, and only a .pt2 or .onnx file is replaced; choose another --out")
     require_replaceable(out, is_export)
+
+
+def export_to(out: Path, run: "TrainedRun | str | Path", builder: "Builder | None") -> dict[str, Any]:
     from offpath_bench.runs.export import export_policy
     from offpath_bench.runs.trained import contents_of
     from offpath_bench.support.streams import CPU

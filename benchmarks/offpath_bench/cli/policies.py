@@ -107,6 +107,7 @@ def export(
     builder: Builder = None,
 ) -> None:
     """Write a policy that runs without Offpath: raw observations in, actions in the data's units out."""
+    exporting.require_export_target(out)
     show_export(exporting.export_to(out, folder, checked_builder(folder, builder)))
     console.say(f"Policy: {out.resolve()}")
 

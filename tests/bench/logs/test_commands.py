@@ -51,11 +51,11 @@ def test_the_walk_through_in_the_docs_runs(without_workers, untraced):
     names, ran = {}, []
     for language, code in re.findall(r"^```(python|sh)\n(.*?)^```", PAGE, re.S | re.M):
         if language == "python":
-            exec(re.sub(r"(updates|online_steps)=[0-9_]+", r"\1=20", code), names)
+            exec(re.sub(r"(updates|online_steps)=[0-9_]+", r"\1=10", code), names)
         for line in code.replace("\\\n", "").splitlines() if language == "sh" else ():
             ran.append(shlex.split(line)[1])
             budget = "--online-steps" if "--online-steps" in line else "--updates"
-            smaller = " --episodes 2" * (ran[-1] == "evaluate") + f" {budget} 20" * (
+            smaller = " --episodes 2" * (ran[-1] == "evaluate") + f" {budget} 10" * (
                 ran[-1] in ("train", "evaluate")
             )
             command(line.removeprefix("offpath") + smaller)

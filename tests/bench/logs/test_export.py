@@ -45,10 +45,15 @@ def test_every_offline_algorithm_exports_to_both_formats(tmp_path):
         for run in planned(grid(" ".join(ALGORITHMS), f"{AIM} CartPole-v1", "random"))
         if not run.skip_reason
     ]
+    exported = set()
     for number, run in enumerate(runs):
         cell = grid(run.cell.algorithm, run.cell.task, "random", updates=2, evaluations=1, value_pairs=0)
         folder = trained(tmp_path / "runs", cell)
         policy = load_policy(folder.path)
+        # Several algorithms train the same kind of policy.
+        if (kind := (str(policy), *(type(each) for each in policy.modules()))) in exported:
+            continue
+        exported.add(kind)
         for suffix in ("pt2", "onnx"):
             shapes = export(folder.path, tmp_path / f"{number}.{suffix}")["inputs"]
             assert is_export(tmp_path / f"{number}.{suffix}")
@@ -61,7 +66,7 @@ def test_every_offline_algorithm_exports_to_both_formats(tmp_path):
             noise = {"noise": torch.randn(50, *shapes["noise"])} if "noise" in shapes else {}
         np.savez(tmp_path / f"{number}.npz", observation=observation, **noise, action=action)
     outside = subprocess.run([sys.executable, "-c", OUTSIDER], cwd=tmp_path, capture_output=True, text=True)
-    assert len(outside.stdout.split()) == len(runs) > 10, outside.stderr
+    assert len(outside.stdout.split()) == len(exported) > 8, outside.stderr
 
 
 def test_a_policy_with_memory_is_refused(tmp_path):

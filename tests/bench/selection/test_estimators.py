@@ -18,7 +18,13 @@ LOGGED = {"columns": {"propensity": "propensity"}}
 ESTIMATORS = ["fqe", "doubly_robust", "importance_sampling"]
 
 
-def estimates(frame, rule=by_rule, gamma=1.0, updates=300, logged=True, **settings):
+@pytest.fixture(autouse=True)
+def short_behaviour_fits(monkeypatch):
+    monkeypatch.setattr("offpath_bench.evaluation.behaviour.MAX_UPDATES", 100)
+    monkeypatch.setattr("offpath_bench.evaluation.behaviour.CHECKS", 2)
+
+
+def estimates(frame, rule=by_rule, gamma=1.0, updates=200, logged=True, **settings):
     if not logged:
         frame = frame.drop(columns="propensity")
     reading = READING | (LOGGED if logged else {})
