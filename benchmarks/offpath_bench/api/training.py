@@ -1,6 +1,5 @@
 """Training one policy on logs. Loads without torch."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -85,14 +84,14 @@ def train(
         order = Order(logs, checked_reading(reading), task, name, options or {}, updates, seed, online_steps)
         plan = plan_training(order, start)
         for warning in plan.warnings:
-            warnings.warn(warning, stacklevel=2)
+            notify(warning)
         chosen = torch.device(resolve_devices(str(device))[0])
         if out is None:
             contents = _in_memory(plan, chosen, method, logger, callbacks)
         else:
             contents = _in_folder(plan, Path(out), chosen, method, logger, callbacks, checkpoint_seconds)
-    if contents.result.status == "diverged":
-        warnings.warn(f"training diverged: {contents.result.reason}", stacklevel=2)
+        if contents.result.status == "diverged":
+            notify(f"training diverged: {contents.result.reason}")
     return TrainedRun(contents)
 
 

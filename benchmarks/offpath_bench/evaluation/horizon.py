@@ -32,11 +32,11 @@ class Horizon:
                 f"the logged episodes are cut off after at most {longest:,} steps, so the logger's return "
                 f"over {self.steps:,} is unknown. Give a horizon of {longest:,} or less"
             )
+        has_limit = bool(ending[longest] >= min(LIMITED_COUNT, LIMITED_SHARE * len(lengths)))
+        self.reach = min(self.steps, longest) if has_limit else self.steps
         # Whether the horizon's last step is the episodes' own, which may pay a final outcome.
-        self.has_limit = bool(ending[longest] >= min(LIMITED_COUNT, LIMITED_SHARE * len(lengths)))
-        self.reach = min(self.steps, longest) if self.has_limit else self.steps
-        self.ends_at_limit = self.has_limit and self.reach == longest
-        self.at_limit = (evidence.ages == longest - 1) & self.has_limit
+        self.ends_at_limit = has_limit and self.reach == longest
+        self.at_limit = (evidence.ages == longest - 1) & has_limit
         self.rows = (evidence.ages < self.steps).nonzero().flatten()
         self.ages = evidence.ages[self.rows]
         # A row also stands for those that were cut off before its step.

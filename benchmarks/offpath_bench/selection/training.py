@@ -32,7 +32,6 @@ def train_here(plan: Plan, device: torch.device) -> list[Contents]:
 def train_in_workers(plan: Plan, setup: Setup) -> list[Contents]:
     """Those that `setup.out` still lacks."""
     data_path = RunFolder(setup.out).data_path
-    plan.steps("training").save(data_path)
 
     def reading_copy(run: Run) -> Run:
         recipe: Any = run.cell.dataset
@@ -40,8 +39,9 @@ def train_in_workers(plan: Plan, setup: Setup) -> list[Contents]:
 
     groups = [Group([reading_copy(each.run) for each in population]) for population in plan.populations]
     if unfinished := [group for group in groups if not all(map(setup.is_finished, group.runs))]:
+        plan.steps("training").save(data_path)
         execute(unfinished, replace(setup, method=METHOD))
-    data_path.unlink()
+    data_path.unlink(missing_ok=True)
     folders = {each.name: RunFolder.of(each.run, setup.out) for each in plan.candidates}
     for name, folder in folders.items():
         if (result := folder.result()) and result.status == "failed":
