@@ -51,6 +51,24 @@ def require_steps(tensordict: TensorDictBase) -> None:
         raise ValueError(f"expected a batch of steps, got a batch size of {tuple(tensordict.shape)}")
 
 
+def as_batch(tensordict: TensorDictBase, reward_key: NestedKey) -> TensorDictBase:
+    """Keyword calls come without a batch size, which the reward's shape gives."""
+    if tensordict.ndim > 0:
+        return tensordict
+    key = under_next(reward_key)
+    reward = entry(tensordict, key)
+    if reward.ndim < 2 or reward.shape[-1] != 1:
+        raise ValueError(f"{key!r} has shape {tuple(reward.shape)}, expected a batch's shape followed by 1")
+    batch = tensordict.copy()
+    batch.batch_size = reward.shape[:-1]
+    return batch
+
+
+def widened(values: Tensor) -> Tensor:
+    """In float32 at least, since a sum in half precision keeps three digits."""
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
 def require_shape(key: NestedKey, value: Tensor, expected: Sequence[int]) -> Tensor:
     if value.shape != tuple(expected):
         raise ValueError(f"{key!r} has shape {tuple(value.shape)}, expected {tuple(expected)}")

@@ -31,6 +31,19 @@ def can_read_back(tensor: Tensor) -> bool:
     return True
 
 
+@torch.library.custom_op("offpath::unless", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
+def unless(fault: Tensor, message: str, value: Tensor) -> Tensor:
+    """`value`, or a `ValueError` if `fault` is true. As an operator, it can raise in compiled code too."""
+    if fault:
+        raise ValueError(message)
+    return value.clone()
+
+
+@unless.register_fake
+def _(fault: Tensor, message: str, value: Tensor) -> Tensor:
+    return torch.empty_like(value)
+
+
 @dataclass(frozen=True)
 class Guard:
     """Raises a `ValueError` that names the key, the place and the value of the first fault."""
@@ -39,6 +52,8 @@ class Guard:
     rows: Tensor | None = None
     # Two dimensions that were swapped since the user had the batch.
     swapped: tuple[int, int] = (0, 0)
+    # If the rows were rearranged since then: the index that the user had for each, as [*rows, dimensions].
+    origins: Tensor | None = None
 
     def refuse(self, key: NestedKey, value: Tensor, bad: Tensor, reason: str) -> None:
         """`bad` marks elements of `value`, or along its leading dimensions whole vectors."""
@@ -49,6 +64,9 @@ class Guard:
         if len(places := bad.transpose(*self.swapped).nonzero()):
             place = places[0].tolist()
             shown = _shown(value.transpose(*self.swapped)[tuple(place)])
+            if self.origins is not None:
+                dims = self.origins.ndim - 1
+                place = [*self.origins[tuple(place[:dims])].tolist(), *place[dims:]]
             raise ValueError(f"{key!r} at {place} is {shown}; {reason}")
 
     def flags(self, batch: TensorDictBase, keys: Iterable[NestedKey]) -> None:

@@ -40,6 +40,15 @@ def read_masks(tensordict: TensorDictBase, mask_key: NestedKey | None) -> tuple[
     return real, learned
 
 
+def read_prompt(tensordict: TensorDictBase, key: NestedKey) -> Tensor | None:
+    """The steps whose action was given, and not chosen by the policy."""
+    if tensordict.get(key, None) is not None:
+        return per_step(tensordict, key).bool()
+    if key != "prompt_mask":
+        warn_of_missing(key, "every step counts as an action. Check set_keys(prompt_mask=...).")
+    return None
+
+
 def fill_padding(rows: TensorDictBase, real: Tensor | None) -> TensorDictBase:
     """Overwrite padding with a real row.
 

@@ -1,6 +1,6 @@
 """PCL's target."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -10,9 +10,10 @@ from torch import Tensor
 from torchrl.objectives.value import ValueEstimatorBase
 
 from offpath._torchrl import register_value_estimator
-from offpath.data.entries import per_step, under_next
+from offpath.data.entries import under_next
 from offpath.estimators.base import Estimator, Estimators, using
-from offpath.estimators.path_batch import PathBatch, PathReader
+from offpath.estimators.path_batch import PathBatch
+from offpath.estimators.path_reader import PathReader
 from offpath.functional import path_returns
 
 TEMPERATURE = 0.025
@@ -36,6 +37,7 @@ class SoftPathEstimator(Estimator):
         temperature: τ; by default 0.025, or that of the loss which is given this estimator.
         path_length: d; by default 10, or that of the loss.
         differentiable: whether the outputs carry gradients, through both ends of the path and through π.
+        sequence_model: the networks look back along time, as for `PCLLoss`.
         time_dim: by default the dimension named "time", or else the last.
         compare_observations: also cut where the next observation differs from the following row's.
 
@@ -54,11 +56,13 @@ class SoftPathEstimator(Estimator):
     class _AcceptedKeys(ValueEstimatorBase._AcceptedKeys):
         action: NestedKey = "action"
         traj_ids: NestedKey = ("collector", "traj_ids")
+        prompt_mask: NestedKey = "prompt_mask"
 
     default_keys = _AcceptedKeys
     temperature: Tensor
     actor_network: TensorDictModuleBase | None
     check_actions = True
+    sequence_model = False
 
     def __init__(
         self,
@@ -69,6 +73,7 @@ class SoftPathEstimator(Estimator):
         temperature: float | None = None,
         path_length: int | None = None,
         differentiable: bool = False,
+        sequence_model: bool | None = None,
         time_dim: int | None = None,
         compare_observations: bool | None = None,
         device: torch.device | None = None,
@@ -80,6 +85,7 @@ class SoftPathEstimator(Estimator):
         tau = float(self._setting("temperature", temperature, TEMPERATURE))
         self.register_buffer("temperature", self.gamma.new_tensor(tau), persistent=False)
         self.path_length = self._setting("path_length", path_length, PATH_LENGTH)
+        self.sequence_model = self._setting("sequence_model", sequence_model, False)
         self.time_dim = self._setting("time_dim", time_dim, None)
         self.compare_observations = self._setting("compare_observations", compare_observations, True)
         self.loss_mask_key: NestedKey | None = "auto"
@@ -139,16 +145,7 @@ class SoftPathEstimator(Estimator):
         stored = [keys.sample_log_prob] if self.actor_network is None else []
         stored += [keys.value, under_next(keys.value)] if self.value_network is None else []
         optional = self.optional_observations if networks else ["observation"]
-        return PathReader(
-            networks,
-            self.actor_network,
-            keys,
-            self.loss_mask_key,
-            self.compare_observations,
-            optional,
-            stored,
-            self.check_actions,
-        )
+        return replace(PathReader.of(self, networks), optional_observations=optional, extra_keys=stored)
 
     def _estimate(
         self,
@@ -165,12 +162,12 @@ class SoftPathEstimator(Estimator):
                 tensordict.set(keys.value, torch.zeros_like(next_value))
         batch = self._reader().read(tensordict, self.time_dim if time_dim is None else time_dim)
         if self.actor_network is None:
-            log_prob = per_step(batch.steps, keys.sample_log_prob)
+            log_prob = batch.at_steps(batch.steps, keys.sample_log_prob)
         else:
             log_prob, _ = batch.log_prob(self.actor_network, keys.action)
         value, end_value = self._values(batch, params, end_params)
         if next_value is not None or self.value_network is None:
-            stored = batch.restore(per_step(tensordict, under_next(keys.value)))
+            stored = batch.after_steps(tensordict, keys.value)
             end_value = torch.where(batch.linked | batch.needs_next, stored, 0)
         target = self.path_targets(batch.reward.to(value.dtype), log_prob, end_value, batch.continues)
         target, residual = (torch.where(batch.starts, each, 0) for each in (target, target - value))
@@ -181,10 +178,10 @@ class SoftPathEstimator(Estimator):
     ) -> tuple[Tensor, Tensor]:
         network, key = self.value_network, self.tensor_keys.value
         if network is None:
-            return per_step(batch.steps, key), per_step(batch.steps, under_next(key))
+            return batch.at_steps(batch.steps, key), batch.at_steps(batch.steps, under_next(key))
         with using(params, network):
-            value, end_value = batch.values(network, key)
+            value, end_value = batch.values(network, key, batch.run(network))
         if end_params is not None:
             with using(end_params, network):
-                _, end_value = batch.values(network, key)
+                _, end_value = batch.values(network, key, batch.run(network))
         return value, end_value

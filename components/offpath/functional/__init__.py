@@ -2,6 +2,7 @@
 
 from offpath.functional.bcq import allowed_actions, candidate_value, gaussian_kl, perturb
 from offpath.functional.paths import path_returns
+from offpath.functional.pcl import pcl_losses
 from offpath.functional.soft import soft_value
 
 __all__ = [
@@ -9,6 +10,7 @@ __all__ = [
     "candidate_value",
     "gaussian_kl",
     "path_returns",
+    "pcl_losses",
     "perturb",
     "soft_value",
 ]

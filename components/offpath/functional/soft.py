@@ -18,6 +18,14 @@ def soft_value(action_value: Tensor, temperature: float | Tensor) -> Tensor:
     return best.squeeze(-1) + temperature * torch.logsumexp((action_value - best) / temperature, dim=-1)
 
 
+def soft_value_and_policy(action_value: Tensor, temperature: float | Tensor) -> tuple[Tensor, Tensor]:
+    """V as above, and log π = (Q - V) / τ, from one log-softmax. Both are in float32 at least."""
+    best, index = action_value.max(-1, keepdim=True)
+    best = best.to(torch.promote_types(best.dtype, torch.float32))
+    log_policy = ((action_value - best.detach()) / temperature).log_softmax(-1)
+    return (best - temperature * log_policy.gather(-1, index)).squeeze(-1), log_policy
+
+
 def kl_of_tilt(returns: Tensor, weight: float) -> Tensor:
     """KL(p ‖ uniform) over episodes for p_k ∝ exp(R_k / λ): how far Trust-PCL moves with weight λ.
 

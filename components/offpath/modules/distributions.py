@@ -1,6 +1,7 @@
 """The action distributions of the default policies."""
 
 import math
+from collections.abc import Sequence
 from typing import ClassVar
 
 import torch
@@ -24,13 +25,16 @@ class Choices(Distribution):
         self.layout, self.mask = layout, mask
         if mask is not None:
             logits = logits.masked_fill(~mask.reshape(logits.shape).bool(), -torch.inf)
-        self.heads = logits.split(list(layout.sizes), dim=-1)
+        # The backward pass of a split copies the gradient.
+        self.heads = logits.split(list(layout.sizes), dim=-1) if len(layout.sizes) > 1 else (logits,)
+
+    def log_probs(self) -> Sequence[Tensor]:
+        """Of every choice, head by head, in float32 at least."""
+        return [head.log_softmax(-1, torch.promote_types(head.dtype, torch.float32)) for head in self.heads]
 
     def log_prob(self, value: Tensor) -> Tensor:
         chosen = self.indices(value).split(1, dim=-1)
-        heads = [
-            head.log_softmax(-1).gather(-1, index) for head, index in zip(self.heads, chosen, strict=True)
-        ]
+        heads = [head.gather(-1, index) for head, index in zip(self.log_probs(), chosen, strict=True)]
         return torch.cat(heads, dim=-1).sum(-1)
 
     def sample(self, sample_shape: torch.Size | list[int] | tuple[int, ...] = ()) -> Tensor:

@@ -4,14 +4,39 @@ from collections.abc import Sequence
 
 import torch
 from tensordict import NestedKey, TensorDictBase
-from tensordict.nn import CompositeDistribution
+from tensordict.nn import (
+    CompositeDistribution,
+    ProbabilisticTensorDictModule,
+    ProbabilisticTensorDictSequential,
+    TensorDictModuleBase,
+)
 from torch import Tensor
-from torch.distributions import Distribution
+from torch.distributions import Categorical, Distribution
 
+from offpath.data.choices import ChoiceLayout
 from offpath.data.entries import entry, require_shape, stored_head_key
 from offpath.data.guard import Guard
 from offpath.modules.distributions import Choices
 from offpath.modules.support import TORCHRL_ONE_HOT, check_support
+from offpath.modules.wiring import stages
+
+
+def leaner(distribution: Distribution, actor: TensorDictModuleBase, outputs: TensorDictBase) -> Distribution:
+    """The same distribution, by a single log-softmax if it is a plain `Categorical` of logits in `outputs`.
+
+    Torch's normalises the logits in their own precision, and its backward pass copies them several times.
+    """
+    sampler = stages(actor)[-1]
+    if (
+        type(distribution) is Categorical
+        and type(actor).get_dist is ProbabilisticTensorDictSequential.get_dist
+        and getattr(type(sampler), "get_dist", None) is ProbabilisticTensorDictModule.get_dist
+        and sampler.distribution_class is Categorical
+        and list(sampler.dist_keys) == ["logits"]
+    ):
+        logits = entry(outputs, sampler.in_keys[0])
+        return Choices(logits, ChoiceLayout((logits.shape[-1],), False, ()))
+    return distribution
 
 
 def stored_log_prob(

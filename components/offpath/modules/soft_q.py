@@ -1,5 +1,7 @@
 """The policy and the value that one Q network implies."""
 
+from collections.abc import Sequence
+
 import torch
 from tensordict import NestedKey, TensorDictBase
 from tensordict.nn import TensorDictModuleBase, TensorDictSequential
@@ -8,7 +10,7 @@ from torchrl.envs import ExplorationType, exploration_type
 
 from offpath.data.choices import ChoiceLayout
 from offpath.data.entries import entry, require_shape
-from offpath.functional import soft_value
+from offpath.functional.soft import soft_value_and_policy
 from offpath.modules.distributions import Choices
 from offpath.modules.specs import ACTION_MASK_KEY
 
@@ -39,6 +41,21 @@ def permitted(tensordict: TensorDictBase, mask_key: NestedKey, scores: Tensor) -
     return require_shape(mask_key, mask.reshape(*tensordict.shape, -1), scores.shape).bool()
 
 
+class SoftChoices(Choices):
+    """π = softmax(Q / τ), and as `value` V = τ · logsumexp(Q / τ), summed over the heads, as [*batch, 1]."""
+
+    def __init__(
+        self, qvalues: Tensor, temperature: Tensor, layout: ChoiceLayout, mask: Tensor | None
+    ) -> None:
+        super().__init__(qvalues, layout, mask)
+        solved = [soft_value_and_policy(head, temperature) for head in self.heads]
+        self.value = torch.stack([value for value, _ in solved], dim=-1).sum(-1, keepdim=True)
+        self.heads = tuple(log_policy for _, log_policy in solved)
+
+    def log_probs(self) -> Sequence[Tensor]:
+        return self.heads
+
+
 class SoftmaxHead(TensorDictModuleBase):
     """π = softmax(Q / τ) for each head of the action."""
 
@@ -60,13 +77,10 @@ class SoftmaxHead(TensorDictModuleBase):
         qvalues, layout = action_scores(tensordict, self.in_keys[0], self.layout)
         return Choices(qvalues / self.temperature, layout, permitted(tensordict, self.mask_key, qvalues))
 
-    def value(self, tensordict: TensorDictBase) -> Tensor:
-        """V = τ · logsumexp(Q / τ), summed over the heads, as [*batch, 1]."""
+    def implied(self, tensordict: TensorDictBase) -> SoftChoices:
+        """The same policy with its value, which acting has no need of."""
         qvalues, layout = action_scores(tensordict, self.in_keys[0], self.layout)
-        heads = Choices(qvalues, layout, permitted(tensordict, self.mask_key, qvalues)).heads
-        return torch.stack([soft_value(head, self.temperature) for head in heads], dim=-1).sum(
-            -1, keepdim=True
-        )
+        return SoftChoices(qvalues, self.temperature, layout, permitted(tensordict, self.mask_key, qvalues))
 
 
 class SoftValueHead(TensorDictModuleBase):
@@ -77,7 +91,7 @@ class SoftValueHead(TensorDictModuleBase):
         self.out_keys = [value_key]
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        return tensordict.set(self.out_keys[0], self.softmax.value(tensordict))
+        return tensordict.set(self.out_keys[0], self.softmax.implied(tensordict).value)
 
 
 class SoftQPolicy(TensorDictSequential):

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from tensordict import NestedKey
@@ -103,6 +104,20 @@ def action_bounds(spec: TensorSpec) -> tuple[Tensor, Tensor]:
             f"got {spec.low.tolist()} to {spec.high.tolist()}"
         )
     return low[0].clone(), high[0].clone()
+
+
+def given_bounds(spec: TensorSpec | None, bounds: tuple[Any, Any] | None) -> tuple[Tensor, Tensor]:
+    """`action_bounds`, from whichever of the two was given."""
+    if (spec is None) == (bounds is None):
+        raise ValueError("give either action_spec or bounds")
+    if bounds is not None:
+        low, high = torch.broadcast_tensors(*(torch.as_tensor(each, dtype=torch.float64) for each in bounds))
+        if low.ndim == 0:
+            raise ValueError(
+                "bounds must have one number for each dimension of the action, as ([-1, -1], [1, 1])"
+            )
+        spec = Bounded(low, high, dtype=torch.float64)
+    return action_bounds(single_action(spec)[1])
 
 
 def _classes(spec: TensorSpec) -> int | None:

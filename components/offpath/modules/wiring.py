@@ -26,9 +26,9 @@ def observation_keys(networks: Iterable[TensorDictModuleBase], *others: NestedKe
 
 def head_after(actor: TensorDictModuleBase, critic: TensorDictModuleBase) -> TensorDictModuleBase | None:
     """The rest of `critic` after a trunk shared with `actor`, if it can run on the actor's outputs."""
-    actor_stages, critic_stages = _stages(actor), _stages(critic)
+    actor_stages, critic_stages = stages(actor), stages(critic)
     shared = 0
-    while shared < min(len(actor_stages), len(critic_stages) - 1) and (
+    while shared < min(len(actor_stages), len(critic_stages)) and (
         actor_stages[shared] is critic_stages[shared]
     ):
         shared += 1
@@ -49,13 +49,13 @@ def _filled_first(network: TensorDictModuleBase, key: NestedKey) -> bool:
 
     if not fills(network):
         return False
-    first = next(stage for stage in _stages(network) if key in stage.in_keys or fills(stage))
+    first = next(stage for stage in stages(network) if key in stage.in_keys or fills(stage))
     return key not in first.in_keys
 
 
-def _stages(network: TensorDictModuleBase) -> list[TensorDictModuleBase]:
+def stages(network: TensorDictModuleBase) -> list[TensorDictModuleBase]:
     # A subclass with a forward of its own may do anything between its stages.
     if type(network).forward not in (TensorDictSequential.forward, ProbabilisticTensorDictSequential.forward):
         return [network]
     parts = network.module.values() if isinstance(network.module, nn.ModuleDict) else network.module
-    return [stage for part in parts for stage in _stages(part)]
+    return [stage for part in parts for stage in stages(part)]

@@ -8,12 +8,12 @@ from typing import Any, Self
 
 import torch
 from tensordict import NestedKey, TensorDict, TensorDictBase, TensorDictParams
-from tensordict.nn import TensorDictModuleBase
+from tensordict.nn import TensorDictModuleBase, dispatch
 from torch import Tensor
-from torchrl.data import Bounded, TensorSpec
-from torchrl.objectives import ValueEstimators
+from torchrl.data import TensorSpec
+from torchrl.objectives import ValueEstimators, distance_loss
 
-from offpath._settings import checked
+from offpath._settings import one_of
 from offpath._torchrl import vmap_over_params
 from offpath.data.entries import per_step
 from offpath.estimators import BatchConstrainedEstimator, Estimators
@@ -22,15 +22,16 @@ from offpath.estimators.batch_constrained import MIN_Q_WEIGHT, NUM_CANDIDATES
 from offpath.functional import candidate_value, gaussian_kl
 from offpath.modules import ConditionalVAE
 from offpath.modules.bcq_policy import BCQPolicy, Proposal, repeat_rows
+from offpath.modules.ensemble import critic_list, follow_first, fresh_copy, shared_weights
 from offpath.modules.networks import action_network, action_vae
 from offpath.modules.scoring import stored_action
-from offpath.modules.specs import action_bounds, read_specs, single_action
+from offpath.modules.specs import given_bounds, read_specs
 from offpath.modules.wiring import observation_keys
-from offpath.objectives.base import Terms
-from offpath.objectives.transitions import TransitionLoss, Transitions
+from offpath.objectives.base import Loss, Terms
+from offpath.objectives.transitions import TransitionReader, Transitions, refuse_recurrent, td0_target
 
 
-class BCQLoss(TransitionLoss):
+class BCQLoss(Loss):
     """Batch-Constrained Q-learning (Fujimoto et al. 2019).
 
     `loss_vae` trains the VAE, `loss_qvalue` the critics and `loss_actor` the perturbation, each no other
@@ -58,7 +59,7 @@ class BCQLoss(TransitionLoss):
         use_prioritized_weights: weight steps by "priority_weight" where the batch has it.
 
     Examples:
-        >>> from torchrl.data import Unbounded
+        >>> from torchrl.data import Bounded, Unbounded
         >>> from torchrl.objectives import SoftUpdate
         >>> loss = BCQLoss.from_specs(Unbounded(3), Bounded(-2, 2, (1,)), hidden=(32, 32))
         >>> updater = SoftUpdate(loss, tau=0.005)
@@ -127,25 +128,28 @@ class BCQLoss(TransitionLoss):
                 f"vae_network must be a ConditionalVAE, got {type(vae_network).__name__}; "
                 "wrap your own as ConditionalVAE(encoder, decoder, latent_dim=...)"
             )
-        super().__init__(vae_network, loss_function, reduction, use_prioritized_weights)
-        critics = _ensemble(qvalue_network, num_qvalue_nets)
+        super().__init__(vae_network, reduction, use_prioritized_weights)
+        critics = critic_list(qvalue_network, num_qvalue_nets)
         self._add_network(vae_network, "vae_network")
         self._add_network(perturbation_network, "perturbation_network", target=delay_actor)
         self._add_network(critics, "qvalue_network", target=delay_qvalue, copies=len(critics))
-        self._refuse_recurrent()
+        refuse_recurrent(**{name: getattr(self, name) for name in self._network_names})
         for name in ("perturbation_network", "qvalue_network"):
             if vae_network.action_key not in getattr(self, name).in_keys:
                 raise ValueError(
                     f"{name} must read the action that the VAE writes, {vae_network.action_key!r}"
                 )
-        self._borrowed = self._find_shared_layers(critics[0]) if separate_losses else {}
+        others = {name: getattr(self, f"{name}_params") for name in ("vae_network", "perturbation_network")}
+        self._borrowed = shared_weights(critics[0], others) if separate_losses else {}
         self._add_coefficient("min_q_weight", min_q_weight)
         self._add_coefficient("kl_coeff", kl_coeff)
         self.num_candidates = num_candidates
         self.max_perturbation = max_perturbation
         self.check_actions = check_actions
+        self.loss_function = one_of("loss_function", loss_function, "l2", "l1", "smooth_l1")
         self.deactivate_vmap = deactivate_vmap
-        low, high = (bound.to(self._zero) for bound in _bounds(action_spec, bounds))
+        like = next(vae_network.parameters(), self._zero)
+        low, high = (bound.to(like) for bound in given_bounds(action_spec, bounds))
         self.register_buffer("low", low)
         self.register_buffer("high", high)
         proposal = Proposal(vae_network, perturbation_network, low, high, max_perturbation)
@@ -181,12 +185,25 @@ class BCQLoss(TransitionLoss):
         loss.set_keys(action=specs.action_key)
         return loss
 
+    @property
+    def in_keys(self) -> list[NestedKey]:
+        return self._reader().in_keys
+
     def policy(self, num_candidates: int | None = None) -> BCQPolicy:
         """A module that writes the best of its candidates under the first critic, from live parameters."""
         if num_candidates is None:
             return self.actor_network
         own = self.actor_network
         return BCQPolicy(own.proposal, own.critic, num_candidates, own.value_key)
+
+    @dispatch(auto_batch_size=False)
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        """The three terms, then detached metrics. Writes each step's priority to `tensordict`."""
+        batch = self._read(tensordict)
+        loss_vae, vae_metrics = self._vae_term(batch)
+        loss_qvalue, qvalue_metrics = self._qvalue_term(batch)
+        losses = {"loss_vae": loss_vae, "loss_qvalue": loss_qvalue, "loss_actor": self._actor_term(batch)}
+        return self._output(tensordict, losses | vae_metrics | qvalue_metrics)
 
     def vae_loss(self, tensordict: TensorDictBase) -> tuple[Tensor, Terms]:
         """The VAE's term and its metrics."""
@@ -200,22 +217,8 @@ class BCQLoss(TransitionLoss):
         """The perturbation's term, which has no metrics."""
         return self._actor_term(self._read(tensordict)), {}
 
-    def __getstate__(self) -> dict[str, Any]:
-        # A closure cannot be pickled. `_bind` makes it again.
-        return {name: value for name, value in super().__getstate__().items() if name != "_all_critics"}
-
-    def _terms(self, batch: TensorDictBase) -> Terms:
-        transitions = self._read(batch)
-        loss_vae, vae_metrics = self._vae_term(transitions)
-        loss_qvalue, qvalue_metrics = self._qvalue_term(transitions)
-        losses = {
-            "loss_vae": loss_vae,
-            "loss_qvalue": loss_qvalue,
-            "loss_actor": self._actor_term(transitions),
-        }
-        return losses | vae_metrics | qvalue_metrics
-
     def _vae_term(self, batch: Transitions) -> tuple[Tensor, Terms]:
+        """The error of the stored action's reconstruction, plus the weighted KL of its latent."""
         action = batch.rows.get(self.tensor_keys.action)
         noise = self._noise(batch, self.tensor_keys.vae_noise)
         with using(self.vae_network_params, self.vae_network):
@@ -223,53 +226,55 @@ class BCQLoss(TransitionLoss):
         # In half ranges, so that the action's units do not set the balance between the two parts.
         error = ((decoded - action) / ((self.high - self.low) / 2)).square().mean(-1)
         kl = gaussian_kl(loc, scale).mean(-1)
-        metrics = {
-            "reconstruction_error": self._metric(error, batch.counted),
-            "kl": self._metric(kl, batch.counted),
-        }
-        return self._reduced(error + self.kl_coeff * kl, batch.counted, batch.weights), metrics
+        metrics = {"reconstruction_error": batch.reduce.metric(error), "kl": batch.reduce.metric(kl)}
+        return batch.reduce.term(error + self.kl_coeff * kl), metrics
 
     def _qvalue_term(self, batch: Transitions) -> tuple[Tensor, Terms]:
-        action_key, shape = self.vae_network.action_key, (*batch.rows.shape, self.num_candidates)
+        """Each critic's distance from the target, at the stored action."""
         with torch.no_grad():
-            candidates = self._propose(
-                repeat_rows(batch.following, self.num_candidates),
-                self._noise(batch, self.tensor_keys.target_noise, self.num_candidates).flatten(0, -2),
-                self.target_perturbation_network_params,
-            )
-            next_value = self._qvalues(candidates, self._critic_params("target_")).T.reshape(*shape, -1)
-            if isinstance(estimator := self.value_estimator, BatchConstrainedEstimator):
-                target = estimator.value_estimate(batch.rows, next_value=next_value).squeeze(-1)
-            else:
-                target = self._target(batch.rows, candidate_value(next_value, self.min_q_weight)[..., None])
-            actions = candidates.get(action_key).reshape(*shape, -1) / ((self.high - self.low) / 2)
-            # After a terminal step the next observation, and so its candidates, may be NaN.
-            spread = (actions - actions.mean(-2, keepdim=True)).square().mean((-2, -1)).sqrt().nan_to_num()
-        stored = batch.observations.copy().set(action_key, batch.rows.get(self.tensor_keys.action))
-        loss, metrics = self._regression(batch, self._qvalues(stored, self._critic_params()), target)
-        return loss, metrics | {"candidate_spread": self._metric(spread, batch.counted)}
+            target, spread = self._target(batch)
+        action = batch.rows.get(self.tensor_keys.action)
+        stored = batch.observations.copy().set(self.vae_network.action_key, action)
+        qvalues = self._qvalues(stored, self._critic_params())
+        error = distance_loss(qvalues, target.expand_as(qvalues), self.loss_function)
+        return batch.reduce.term(error.sum(0)), {
+            "pred_value": batch.reduce.metric(qvalues[0]),
+            "target_value": batch.reduce.metric(target),
+            "candidate_spread": batch.reduce.metric(spread),
+            "td_error": batch.reduce.each((qvalues.detach() - target).square().amax(0)),
+        }
+
+    def _target(self, batch: Transitions) -> tuple[Tensor, Tensor]:
+        """r + γ times the value of the best candidate at the next state, and the candidates' spread."""
+        count, shape = self.num_candidates, (*batch.rows.shape, self.num_candidates)
+        noise = self._noise(batch, self.tensor_keys.target_noise, count).flatten(0, -2)
+        candidates = self._propose(
+            repeat_rows(batch.following, count), noise, self.target_perturbation_network_params
+        )
+        next_value = self._qvalues(candidates, self._critic_params("target_")).T.reshape(*shape, -1)
+        if isinstance(estimator := self.value_estimator, BatchConstrainedEstimator):
+            target = estimator.value_estimate(batch.rows, next_value=next_value).squeeze(-1)
+        else:
+            target = td0_target(self, batch.rows, candidate_value(next_value, self.min_q_weight))
+        actions = candidates.get(self.vae_network.action_key).reshape(*shape, -1) / (
+            (self.high - self.low) / 2
+        )
+        # After a terminal step the next observation, and so its candidates, may be NaN.
+        return target, (actions - actions.mean(-2, keepdim=True)).square().mean((-2, -1)).sqrt().nan_to_num()
 
     def _actor_term(self, batch: Transitions) -> Tensor:
+        """Minus the first critic's value of a perturbed sample of the VAE."""
         noise = self._noise(batch, self.tensor_keys.actor_noise)
         proposed = self._propose(batch.observations.copy(), noise, self.perturbation_network_params)
         first_critic = next(using_each(self._critic_params(), self.qvalue_network, detach=True))
-        return self._reduced(-self._qvalue(proposed, first_critic), batch.counted, batch.weights)
-
-    def _read(self, batch: TensorDictBase) -> Transitions:
-        transitions, key = super()._read(batch), self.tensor_keys.action
-        rows = transitions.rows
-        action = stored_action(rows, key, [(*rows.shape, len(self.low))]).to(self.low.dtype)
-        if self.check_actions and transitions.guard is not None:
-            transitions.guard.bounds(key, action, self.low, self.high)
-        rows.set(key, action)
-        return transitions
-
-    def _noise(self, batch: Transitions, key: NestedKey, *draws: int) -> Tensor:
-        return self.actor_network.proposal.noise(batch.rows, key, *draws)
+        return batch.reduce.term(-self._qvalue(proposed, first_critic))
 
     def _propose(self, rows: TensorDictBase, noise: Tensor, params: TensorDictBase) -> TensorDictBase:
         with using(self.vae_network_params, self.vae_network), using(params, self.perturbation_network):
             return self.actor_network.proposal(rows, noise)
+
+    def _noise(self, batch: Transitions, key: NestedKey, *draws: int) -> Tensor:
+        return self.actor_network.proposal.noise(batch.rows, key, *draws)
 
     def _qvalues(self, rows: TensorDictBase, params: TensorDictBase) -> Tensor:
         """Each critic's values, as [critics, *batch]."""
@@ -277,8 +282,10 @@ class BCQLoss(TransitionLoss):
         # TorchRL's own loop edits a global registry, so that compiled code is compiled anew in each call.
         if self.low.is_cpu if self.deactivate_vmap is None else self.deactivate_vmap:
             return torch.stack([self._qvalue(rows, critic) for critic in using_each(params, network)])
-        values = self._all_critics(rows.select(*network.in_keys), params)
-        return per_step(values, self.tensor_keys.state_action_value)
+        all_critics = vmap_over_params(network, (None, 0), randomness=self.vmap_randomness)
+        return per_step(
+            all_critics(rows.select(*network.in_keys), params), self.tensor_keys.state_action_value
+        )
 
     def _qvalue(self, rows: TensorDictBase, critic: AbstractContextManager[Any]) -> Tensor:
         network = self.qvalue_network
@@ -286,6 +293,7 @@ class BCQLoss(TransitionLoss):
             return per_step(network(rows.select(*network.in_keys)), self.tensor_keys.state_action_value)
 
     def _critic_params(self, prefix: str = "") -> TensorDictBase:
+        """Under `separate_losses`, shared layers have the weights of the network that trains them."""
         params = getattr(self, f"{prefix}qvalue_network_params")
         if self._borrowed:
             params = params.exclude(*self._borrowed)
@@ -294,80 +302,34 @@ class BCQLoss(TransitionLoss):
                 params.set(key, weight.expand(*params.shape, *weight.shape))
         return params
 
-    def _find_shared_layers(self, critic: TensorDictModuleBase) -> dict[NestedKey, tuple[str, NestedKey]]:
-        """For each weight of the critic that another network has too: that network, and its key there."""
-        owners = {
-            weight: (name, key)
-            for name in ("vae_network", "perturbation_network")
-            for key, weight in getattr(self, f"{name}_params").items(True, True)
-        }
-        weights = TensorDict.from_module(critic).items(True, True)
-        return {key: owners[weight] for key, weight in weights if weight in owners}
+    def _read(self, tensordict: TensorDictBase) -> Transitions:
+        batch, key = self._reader().read(tensordict), self.tensor_keys.action
+        action = stored_action(batch.rows, key, [(*batch.rows.shape, len(self.low))]).to(self.low.dtype)
+        if self.check_actions and batch.guard is not None:
+            batch.guard.bounds(key, action, self.low, self.high)
+        batch.rows.set(key, action)
+        return batch
 
-    def _observation_keys(self) -> list[NestedKey]:
-        return observation_keys(self._networks(), self.vae_network.action_key)
-
-    def _noise_keys(self) -> Sequence[NestedKey]:
-        return self.tensor_keys.vae_noise, self.tensor_keys.actor_noise, self.tensor_keys.target_noise
-
-    def _estimator_keys(self) -> dict[str, NestedKey]:
-        return super()._estimator_keys() | {"value": self.tensor_keys.state_action_value}
-
-    def _make_vmap(self) -> None:
-        self._all_critics = vmap_over_params(self.qvalue_network, (None, 0), randomness=self.vmap_randomness)
+    def _reader(self) -> TransitionReader:
+        keys = self.tensor_keys
+        return TransitionReader(
+            self, self._observed, extra_keys=(keys.vae_noise, keys.actor_noise, keys.target_noise)
+        )
 
     def _bind(self) -> None:
         super()._bind()
-        self._make_vmap()
+        self._observed = observation_keys(self._networks(), self.vae_network.action_key)
         policy = self.actor_network
         policy.proposal.low, policy.proposal.high = self.low, self.high
         policy.proposal.max_perturbation = self.max_perturbation
         policy.value_key, policy.num_candidates = self.tensor_keys.state_action_value, self.num_candidates
-        # Views of the first critic's slice, which follow every in-place update.
-        views = self._critic_params().data[0].apply(_like_frozen, TensorDict.from_module(policy.critic))
-        views.to_module(policy.critic, preserve_module_state=False)
+        follow_first(policy.critic, self._critic_params())
 
     def _reset_network(self, name: str) -> None:
         if name != "qvalue_network":
             return super()._reset_network(name)
         for weights in self.qvalue_network_params.data.unbind(0):
-            weights.update_(TensorDict.from_module(_fresh_copy(self.actor_network.critic)).data)
+            weights.update_(TensorDict.from_module(fresh_copy(self.actor_network.critic)).data)
 
-
-def _ensemble(qvalue_network: Any, count: int | None) -> list[TensorDictModuleBase]:
-    if isinstance(qvalue_network, list | tuple | torch.nn.ModuleList):
-        if not qvalue_network or count not in (None, len(qvalue_network)):
-            raise ValueError(
-                f"num_qvalue_nets is {count}, and qvalue_network holds {len(qvalue_network)} critics"
-            )
-        return list(qvalue_network)
-    count = 2 if count is None else checked("num_qvalue_nets", count)
-    return [qvalue_network, *(_fresh_copy(qvalue_network) for _ in range(count - 1))]
-
-
-def _fresh_copy(network: TensorDictModuleBase) -> TensorDictModuleBase:
-    """TorchRL would draw every copy's weights uniformly between each tensor's extremes."""
-    if not isinstance(network, TensorDictModuleBase):
-        raise TypeError(f"qvalue_network must be a TensorDictModule, got {type(network).__name__}")
-    copy = deepcopy(network)
-    copy.reset_parameters_recursive()
-    return copy
-
-
-def _like_frozen(view: Tensor, own: Tensor) -> Tensor:
-    return torch.nn.Parameter(view, requires_grad=False) if isinstance(own, torch.nn.Parameter) else view
-
-
-def _bounds(action_spec: TensorSpec | None, bounds: tuple[Any, Any] | None) -> tuple[Tensor, Tensor]:
-    if (action_spec is None) == (bounds is None):
-        raise ValueError("give either action_spec or bounds")
-    if bounds is not None:
-        low, high = torch.broadcast_tensors(
-            *(torch.as_tensor(bound, dtype=torch.float64) for bound in bounds)
-        )
-        if low.ndim == 0:
-            raise ValueError(
-                "bounds must have one number for each dimension of the action, as ([-1, -1], [1, 1])"
-            )
-        action_spec = Bounded(low, high, dtype=torch.float64)
-    return action_bounds(single_action(action_spec)[1])
+    def _make_vmap(self) -> None:
+        """`set_vmap_randomness` calls this. No mapped function is kept, since it could not be pickled."""

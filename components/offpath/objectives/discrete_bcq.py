@@ -6,14 +6,13 @@ from typing import Any, Self
 
 import torch
 from tensordict import NestedKey, TensorDictBase, TensorDictParams
-from tensordict.nn import TensorDictModuleBase
+from tensordict.nn import TensorDictModuleBase, dispatch
 from torch import Tensor
 from torchrl.data import Composite, TensorSpec
-from torchrl.objectives import ValueEstimators
+from torchrl.objectives import ValueEstimators, distance_loss
 
+from offpath._settings import one_of
 from offpath.data.choices import ChoiceLayout, choice_layout
-from offpath.data.entries import end_flags, under_next
-from offpath.data.guard import Guard, is_numeric
 from offpath.estimators.base import using
 from offpath.modules.bcq_policy import DiscreteBCQPolicy
 from offpath.modules.distributions import Choices
@@ -21,11 +20,12 @@ from offpath.modules.networks import readouts
 from offpath.modules.scoring import stored_action
 from offpath.modules.soft_q import permitted
 from offpath.modules.specs import ACTION_MASK_KEY, discrete_action, read_specs
-from offpath.objectives.base import Terms
-from offpath.objectives.transitions import TransitionLoss, Transitions
+from offpath.modules.wiring import observation_keys
+from offpath.objectives.base import Loss, Terms
+from offpath.objectives.transitions import TransitionReader, Transitions, refuse_recurrent, td0_target
 
 
-class DiscreteBCQLoss(TransitionLoss):
+class DiscreteBCQLoss(Loss):
     """Discrete BCQ (Fujimoto et al. 2019): double DQN over the actions that the data makes likely.
 
         a' = argmax of Q(s', ·) over {a : G(a|s') / max G(·|s') > threshold}
@@ -95,24 +95,21 @@ class DiscreteBCQLoss(TransitionLoss):
         reduction: str = "mean",
         use_prioritized_weights: str | bool = "auto",
     ) -> None:
-        super().__init__(qvalue_network, loss_function, reduction, use_prioritized_weights)
+        super().__init__(qvalue_network, reduction, use_prioritized_weights)
         self._add_network(qvalue_network, "qvalue_network", target=delay_qvalue)
         self._add_network(imitation_network, "imitation_network")
-        self._refuse_recurrent()
+        refuse_recurrent(qvalue_network=qvalue_network, imitation_network=imitation_network)
         self._add_coefficient("threshold", threshold)
         self._add_coefficient("logit_penalty", logit_penalty)
+        self.loss_function = one_of("loss_function", loss_function, "l2", "l1", "smooth_l1")
         self.tensor_keys.action, layout = discrete_action(action_spec, qvalue_network)
         # Unregistered, since it only wraps the networks.
         self.__dict__["actor_network"] = DiscreteBCQPolicy(
             qvalue_network, imitation_network, self.threshold, layout
         )
         self.out_keys = [
-            "loss_qvalue",
-            "loss_imitation",
-            "pred_value",
-            "target_value",
-            "allowed_share",
-            "log_prob",
+            *("loss_qvalue", "loss_imitation"),
+            *("pred_value", "target_value", "allowed_share", "log_prob"),
         ]
         self.make_value_estimator()
 
@@ -131,47 +128,52 @@ class DiscreteBCQLoss(TransitionLoss):
         networks = readouts(specs, hidden, False, {"action_value": size, "logits": size})
         return cls(*networks, action_spec=Composite({specs.action_key: specs.action_spec}), **options)
 
+    @property
+    def in_keys(self) -> list[NestedKey]:
+        return self._reader().in_keys
+
+    @dispatch(auto_batch_size=False)
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        """The two terms, then detached metrics. Writes each step's priority to `tensordict`."""
+        batch = self._reader().read(tensordict)
+        loss_qvalue, qvalue_metrics = self._qvalue_term(batch)
+        loss_imitation, imitation_metrics = self._imitation_term(batch)
+        losses = {"loss_qvalue": loss_qvalue, "loss_imitation": loss_imitation}
+        return self._output(tensordict, losses | qvalue_metrics | imitation_metrics)
+
     def qvalue_loss(self, tensordict: TensorDictBase) -> tuple[Tensor, Terms]:
         """Q's term, with its metrics and "td_error"."""
-        return self._qvalue_term(self._read(tensordict))
+        return self._qvalue_term(self._reader().read(tensordict))
 
     def imitation_loss(self, tensordict: TensorDictBase) -> tuple[Tensor, Terms]:
         """G's term and its metrics."""
-        return self._imitation_term(self._read(tensordict))
-
-    def _terms(self, batch: TensorDictBase) -> Terms:
-        transitions = self._read(batch)
-        loss_qvalue, qvalue_metrics = self._qvalue_term(transitions)
-        loss_imitation, imitation_metrics = self._imitation_term(transitions)
-        return (
-            {"loss_qvalue": loss_qvalue, "loss_imitation": loss_imitation}
-            | qvalue_metrics
-            | imitation_metrics
-        )
+        return self._imitation_term(self._reader().read(tensordict))
 
     def _qvalue_term(self, batch: Transitions) -> tuple[Tensor, Terms]:
         policy = self.actor_network
         with using(self.qvalue_network_params, self.qvalue_network):
-            qvalues, layout = policy.qvalues(batch.observations)
+            qvalue = self._at_stored(batch, *policy.qvalues(batch.observations))
             with torch.no_grad(), using(self.imitation_network_params, self.imitation_network):
                 next_qvalues, _ = policy.qvalues(batch.following)
                 allowed = policy.allowed(batch.following, next_qvalues)
         with torch.no_grad(), using(self.target_qvalue_network_params, self.qvalue_network):
             best = next_qvalues.where(allowed, -torch.inf).argmax(-1, keepdim=True)
-            target = self._target(batch.rows, policy.qvalues(batch.following)[0].gather(-1, best))
-        loss, metrics = self._regression(batch, self._at_stored(batch, qvalues, layout).unsqueeze(0), target)
-        share = allowed.mean(-1, dtype=target.dtype)
-        return loss, metrics | {"allowed_share": self._metric(share, batch.counted)}
+            next_value = policy.qvalues(batch.following)[0].gather(-1, best).squeeze(-1)
+            target = td0_target(self, batch.rows, next_value)
+        return batch.reduce.term(distance_loss(qvalue, target, self.loss_function)), {
+            "pred_value": batch.reduce.metric(qvalue),
+            "target_value": batch.reduce.metric(target),
+            "allowed_share": batch.reduce.metric(allowed.mean(-1, dtype=target.dtype)),
+            "td_error": batch.reduce.each((qvalue.detach() - target).square()),
+        }
 
     def _imitation_term(self, batch: Transitions) -> tuple[Tensor, Terms]:
         policy = self.actor_network
         with using(self.imitation_network_params, self.imitation_network):
             logits, layout = policy.logits(batch.observations)
         log_prob = self._at_stored(batch, policy.masked(batch.observations, logits).log_softmax(-1), layout)
-        loss = self._reduced(
-            self.logit_penalty * logits.square().mean(-1) - log_prob, batch.counted, batch.weights
-        )
-        return loss, {"log_prob": self._metric(log_prob, batch.counted)}
+        loss = batch.reduce.term(self.logit_penalty * logits.square().mean(-1) - log_prob)
+        return loss, {"log_prob": batch.reduce.metric(log_prob)}
 
     def _at_stored(self, batch: Transitions, scores: Tensor, layout: ChoiceLayout) -> Tensor:
         """The score of each step's stored action."""
@@ -182,20 +184,11 @@ class DiscreteBCQLoss(TransitionLoss):
             batch.guard.choices(keys.action, action, layout, batch.rows.ndim, mask)
         return scores.gather(-1, choices.indices(action)).squeeze(-1)
 
-    def _check_flags(self, batch: TensorDictBase, guard: Guard) -> None:
-        super()._check_flags(batch, guard)
-        keys = self.tensor_keys
-        guard.flags(batch, [keys.action_mask])
-        if is_numeric(batch.get(after := under_next(keys.action_mask), None)):
-            # Nothing after a terminal step is used.
-            goes_on = ~end_flags(batch, keys.done, keys.terminated)[1]
-            Guard(goes_on if guard.rows is None else goes_on & guard.rows).flags(batch, [after])
-
-    def _optional_observations(self) -> Sequence[NestedKey]:
-        return [self.tensor_keys.action_mask]
+    def _reader(self) -> TransitionReader:
+        return TransitionReader(self, self._observed, action_masks=[self.tensor_keys.action_mask])
 
     def _bind(self) -> None:
-        super()._bind()
+        self._observed = observation_keys(self._networks())
         policy, keys = self.actor_network, self.tensor_keys
         policy.threshold, policy.out_keys = self.threshold, [keys.action]
         policy.action_value_key, policy.logits_key, policy.mask_key = (

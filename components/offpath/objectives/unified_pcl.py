@@ -1,25 +1,30 @@
 """Unified PCL."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass
+from typing import Any, Self
 
-from tensordict import NestedKey, TensorDictParams
-from tensordict.nn import TensorDictModuleBase, TensorDictSequential
+import torch
+from tensordict import NestedKey, TensorDictBase, TensorDictParams
+from tensordict.nn import TensorDictModuleBase, TensorDictSequential, dispatch
+from torch import Tensor
 from torchrl.data import Composite, TensorSpec
 
 from offpath._settings import POSITIVE, RULES, Rule, checked
+from offpath.data.entries import as_batch, unique
+from offpath.estimators import Estimators
 from offpath.estimators.base import using
-from offpath.estimators.path_batch import PathReader
+from offpath.estimators.path_reader import PathReader
 from offpath.estimators.soft_path import PATH_LENGTH, TEMPERATURE
 from offpath.modules.networks import soft_qvalue
 from offpath.modules.soft_q import SoftmaxHead, SoftQPolicy, SoftValueHead
 from offpath.modules.specs import ACTION_MASK_KEY, discrete_action, read_specs
-from offpath.objectives.path_consistency import PathConsistencyLoss
+from offpath.objectives.base import Loss, Terms
+from offpath.objectives.path_terms import ESTIMATOR_SETTINGS, OUT_KEYS, path_terms, with_metrics
+from offpath.objectives.reduction import weight_keys
 
 
-class UnifiedPCLLoss(PathConsistencyLoss):
+class UnifiedPCLLoss(Loss):
     """PCL with one network for discrete actions: V = τ · logsumexp(Q / τ) and π = softmax(Q / τ).
 
     `loss_actor` carries the gradient that comes through π and `loss_value` the one through V.
@@ -54,15 +59,21 @@ class UnifiedPCLLoss(PathConsistencyLoss):
         traj_ids: NestedKey = ("collector", "traj_ids")
         priority: NestedKey = "td_error"
         priority_weight: NestedKey = "priority_weight"
+        prompt_mask: NestedKey = "prompt_mask"
 
     default_keys = _AcceptedKeys
     tensor_keys: _AcceptedKeys
-    _rules: ClassVar[dict[str, Rule]] = {**RULES, "temperature": POSITIVE}
+    default_value_estimator = Estimators.SOFT_PATH
+    _estimators = (Estimators.SOFT_PATH,)
+    _estimator_settings = ESTIMATOR_SETTINGS
+    _schedulable_buffers = frozenset({"temperature", "critic_coeff"})
 
     qvalue_network: TensorDictModuleBase
     qvalue_network_params: TensorDictParams
     target_qvalue_network_params: TensorDictParams
     _softmax: SoftmaxHead
+    sequence_model = False
+    check_actions = True
 
     def __init__(
         self,
@@ -75,25 +86,20 @@ class UnifiedPCLLoss(PathConsistencyLoss):
         delay_value: bool = False,
         clip_residual: float | None = None,
         front_padding: bool = False,
+        sequence_model: bool = False,
         time_dim: int | None = None,
         compare_observations: bool = True,
         reduction: str = "mean",
         use_prioritized_weights: str | bool = "auto",
     ) -> None:
-        super().__init__(
-            qvalue_network,
-            temperature=temperature,
-            path_length=path_length,
-            critic_coeff=critic_coeff,
-            delay_value=delay_value,
-            clip_residual=clip_residual,
-            front_padding=front_padding,
-            time_dim=time_dim,
-            compare_observations=compare_observations,
-            reduction=reduction,
-            use_prioritized_weights=use_prioritized_weights,
-        )
+        super().__init__(qvalue_network, reduction, use_prioritized_weights)
         self._add_network(qvalue_network, "qvalue_network", target=delay_value)
+        self._add_coefficient("temperature", temperature)
+        self._add_coefficient("critic_coeff", critic_coeff)
+        self.path_length, self.front_padding, self.clip_residual = path_length, front_padding, clip_residual
+        self.sequence_model, self.time_dim = sequence_model, time_dim
+        self.delay_value, self.compare_observations = delay_value, compare_observations
+        self.out_keys = list(OUT_KEYS)
         self.tensor_keys.action, layout = discrete_action(action_spec, qvalue_network)
         self.__dict__["_softmax"] = SoftmaxHead(self.temperature, layout)
         self._build_heads()
@@ -119,6 +125,23 @@ class UnifiedPCLLoss(PathConsistencyLoss):
         action_spec = Composite({specs.action_key: specs.action_spec})
         return cls(network, action_spec=action_spec, temperature=temperature, **options)
 
+    @property
+    def in_keys(self) -> list[NestedKey]:
+        return unique([*self._reader().in_keys, *weight_keys(self)])
+
+    @dispatch(auto_batch_size=False)
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        """The two terms, then detached metrics. Writes each step's priority to `tensordict`."""
+        return self._output(tensordict, self._terms(tensordict))
+
+    def actor_loss(self, tensordict: TensorDictBase) -> tuple[Tensor, Terms]:
+        """The policy's term and the metrics. `forward` gives both terms for the price of one."""
+        return with_metrics(self._terms(tensordict), "loss_actor")
+
+    def value_loss(self, tensordict: TensorDictBase) -> tuple[Tensor, Terms]:
+        """The value's term and the metrics."""
+        return with_metrics(self._terms(tensordict), "loss_value")
+
     def set_keys(self, **kwargs: NestedKey | None) -> None:
         super().set_keys(**kwargs)
         self._build_heads()
@@ -126,6 +149,25 @@ class UnifiedPCLLoss(PathConsistencyLoss):
             actor_network=self.actor_network, value_network=self.value_network
         )
         self._forward_value_estimator_keys()
+
+    def _terms(self, tensordict: TensorDictBase) -> Terms:
+        keys, network = self.tensor_keys, self.value_network
+        batch = as_batch(tensordict, keys.reward)
+        paths = self._reader().read(batch, self.time_dim)
+        with using(self.qvalue_network_params, self.qvalue_network):
+            outputs = paths.run(self.qvalue_network)
+            policy = self._softmax.implied(outputs)
+            log_prob = paths.score(policy, keys.action)
+            value = paths.at_steps(outputs.set(keys.value, policy.value), keys.value)
+            if not self.delay_value:
+                _, end_value = paths.values(network, keys.value, outputs)
+        if self.delay_value:
+            with torch.no_grad(), using(self.target_qvalue_network_params, self.qvalue_network):
+                _, end_value = paths.values(network, keys.value, paths.run(network))
+        reward = paths.reward.to(value.dtype)
+        return path_terms(
+            self, batch, paths, reward=reward, log_prob=log_prob, value=value, end_value=end_value
+        )
 
     def _build_heads(self) -> None:
         keys, softmax = self.tensor_keys, self._softmax
@@ -135,25 +177,19 @@ class UnifiedPCLLoss(PathConsistencyLoss):
             keys.action_mask,
         )
         self.optional_observations = [keys.action_mask]
-        head = SoftValueHead(softmax, keys.value)
         # Unregistered, since these only wrap the Q network.
         self.__dict__.update(
-            _value_head=head,
             actor_network=SoftQPolicy(self.qvalue_network, softmax),
-            value_network=TensorDictSequential(self.qvalue_network, head),
+            value_network=TensorDictSequential(self.qvalue_network, SoftValueHead(softmax, keys.value)),
         )
 
     def _reader(self) -> PathReader:
         # The heads add no input, and would ask the batch for Q if its key were wrong.
-        return replace(super()._reader(), networks=[self.qvalue_network])
+        return PathReader.of(self, [self.qvalue_network])
 
     def _bind(self) -> None:
         super()._bind()
         self._softmax.temperature = self.temperature
 
-    def _using_actor(self) -> AbstractContextManager[Any]:
-        return self._using_value(target=False)
-
-    def _using_value(self, target: bool) -> AbstractContextManager[Any]:
-        params = self.target_qvalue_network_params if target else self.qvalue_network_params
-        return using(params, self.qvalue_network)
+    def _rule(self, name: str) -> Rule:
+        return POSITIVE if name == "temperature" else RULES[name]

@@ -1,0 +1,14 @@
+"""A loss's stored `state_dict` gives the same terms and actions in every later release."""
+
+import pytest
+import torch
+
+from tests.release.make_loss_sample import LOSSES, SAMPLES, behaviour, build
+
+
+@pytest.mark.parametrize("path", sorted(SAMPLES.glob("*.pt")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("name", LOSSES)
+def test_a_stored_loss_behaves_as_it_did(path, name):
+    stored, loss = torch.load(path)[name], build(name)
+    loss.load_state_dict(stored["state_dict"])
+    torch.testing.assert_close(behaviour(loss, stored["batch"]), stored["behaviour"], atol=1e-5, rtol=1e-4)
