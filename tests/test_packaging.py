@@ -11,7 +11,9 @@ ROOT = Path(__file__).parents[1]
 LIBRARY = ROOT / "components" / "offpath"
 HARNESS = ROOT / "benchmarks" / "offpath_bench"
 # Each imports only those before it.
-LIBRARY_LAYERS = "_torchrl _settings functional data modules estimators envs tabular objectives __init__"
+LIBRARY_LAYERS = (
+    "_torchrl _settings functional data modules estimators envs tabular objectives __init__ configs"
+)
 HARNESS_LAYERS = """support tasks data algorithms training evaluation regimes runs matrix report
 selection speed api __init__ cli __main__"""
 
@@ -37,7 +39,8 @@ def test_imports_go_one_way(root, layers):
 def test_the_library_needs_torchrl_alone_and_its_private_names_in_one_module():
     for path in LIBRARY.rglob("*.py"):
         for package, *rest in imports(path):
-            assert package in {"offpath", "torch", "tensordict", "torchrl", *sys.stdlib_module_names}, path
+            allowed = {"offpath", "torch", "tensordict", "torchrl", *sys.stdlib_module_names}
+            assert package in allowed or (package, path.name) == ("hydra", "configs.py"), path
             if package in ("torchrl", "tensordict") and path.name != "_torchrl.py":
                 assert not any(name.startswith("_") for name in rest), path
 

@@ -19,7 +19,7 @@ from offpath_bench.runs.trained import TrainedRun
 from offpath_bench.selection.selection import Selection
 from offpath_bench.tasks.catalog import PCL_PAPER_TASKS
 
-MODULES = "offpath offpath.data offpath.envs offpath.functional offpath.tabular offpath_bench"
+MODULES = "offpath offpath.configs offpath.data offpath.envs offpath.functional offpath.tabular offpath_bench"
 METHODS = "from_specs policy make_value_estimator set_keys step solve sample extend"
 TABLES = {
     "runs": RUN_COLUMNS,
