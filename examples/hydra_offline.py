@@ -1,7 +1,7 @@
 """A loss built from `hydra_offline.yaml`, and trained on random play by TorchRL's offline trainer.
 
 The command line changes any setting, as in `loss.threshold=0.1` or `loss=bcq env.env_name=Pendulum-v1`.
-As it stands, expect a return of RETURN, where the data has 22, after a minute on one core.
+As it stands, expect a return of about 75, where the data has 22, after a minute on one core.
 """
 
 import hydra

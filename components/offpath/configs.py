@@ -24,6 +24,7 @@ class _Common(LossConfig):
     # An env whose specs give the default networks, or with networks of one's own the action spec.
     env: Any = None
     hidden: list[int] | None = None
+    encoder: Any = None
     gamma: float = 0.99
     reduction: str = "mean"
     use_prioritized_weights: str | bool = "auto"
@@ -86,6 +87,7 @@ class BCQLossConfig(_Common):
     vae_network: Any = None
     perturbation_network: Any = None
     qvalue_network: Any = None
+    encoder_network: Any = None
     latent_dim: int | None = None
     latent_clip: float | None = None
     action_spec: Any = None
@@ -114,6 +116,7 @@ class DiscreteBCQLossConfig(_Common):
 
     qvalue_network: Any = None
     imitation_network: Any = None
+    encoder_network: Any = None
     action_spec: Any = None
     threshold: float = 0.3
     logit_penalty: float = 0.01

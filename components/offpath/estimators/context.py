@@ -14,6 +14,7 @@ from offpath.data.boundaries import behind
 from offpath.data.entries import select_rows
 from offpath.data.guard import can_read_back, unless
 from offpath.estimators.path_batch import PathBatch
+from offpath.modules.images import ImageNetwork
 from offpath.modules.wiring import stages, state_keys
 
 LOOKS_ALONG_TIME = (
@@ -21,8 +22,8 @@ LOOKS_ALONG_TIME = (
     "so the paths would get wrong values. If it looks only back along time, pass sequence_model=True."
 )
 # Layers that treat every step alike. A network of nothing else is not tried.
-_STEPWISE = {TensorDictModule, MLP, NormalParamExtractor, nn.Sequential, nn.Linear, nn.Embedding}
-_STEPWISE |= {nn.Identity, nn.Dropout, nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid}
+_STEPWISE = {TensorDictModule, MLP, NormalParamExtractor, nn.Sequential, nn.ModuleDict, nn.Linear}
+_STEPWISE |= {nn.Embedding, nn.Identity, nn.Dropout, nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh}
 _PROBE_STEPS = 4
 
 
@@ -48,14 +49,17 @@ def refuse_hidden_context(
 
 @torch.compiler.assume_constant_result
 def _is_stepwise(network: TensorDictModuleBase) -> bool:
-    def is_known(layer: object) -> bool:
-        return type(layer) in _STEPWISE or type(layer).__module__.startswith("offpath.")
+    def is_known(layer: nn.Module) -> bool:
+        is_ours = type(layer).__module__.startswith("offpath.")
+        return type(layer) is ImageNetwork or (
+            (is_ours or type(layer) in _STEPWISE) and all(map(is_known, layer.children()))
+        )
 
     for stage in stages(network):
         if hasattr(stage, "get_dist") and not list(stage.children()):
             continue
         inner = stage.module if isinstance(stage, TensorDictModule) else stage
-        if not (state_keys(stage) or (is_known(inner) and all(map(is_known, inner.modules())))):
+        if not (state_keys(stage) or is_known(inner)):
             return False
     return True
 

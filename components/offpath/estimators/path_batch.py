@@ -10,7 +10,9 @@ from torch.distributions import Distribution
 from torchrl.modules import set_recurrent_mode
 
 from offpath.data.entries import per_step, under_next, widened
-from offpath.data.guard import Guard
+from offpath.data.guard import Guard, can_read_back
+from offpath.modules.encoders import Encoder
+from offpath.modules.images import ImageNetwork
 from offpath.modules.scoring import stored_log_prob
 from offpath.modules.wiring import state_keys
 
@@ -80,6 +82,11 @@ class PathBatch:
         states, value = state_keys(network), per_step(outputs, key)
         # A recurrent module reads back from the device anyway, so picking the few rows costs nothing.
         picks = bool(states) and not torch.compiler.is_compiling()
+        # Nor does it matter beside encoding every image again.
+        picks = picks or (
+            any(isinstance(each, Encoder | ImageNetwork) for each in network.modules())
+            and can_read_back(value)
+        )
         if picks and not self.needs_next.any():
             return torch.zeros_like(value)
         following = self.following.copy()

@@ -15,7 +15,7 @@ from offpath.modules.distributions import Choices
 from offpath.modules.soft_q import action_scores, permitted
 from offpath.modules.specs import ACTION_MASK_KEY
 from offpath.modules.vae import ConditionalVAE
-from offpath.modules.wiring import observation_keys
+from offpath.modules.wiring import encode, observation_keys, observation_keys_after
 
 
 def repeat_rows(rows: TensorDictBase, times: int) -> TensorDictBase:
@@ -28,6 +28,11 @@ def repeat_rows(rows: TensorDictBase, times: int) -> TensorDictBase:
         return flat.repeat_interleave(times, 0)
 
     return rows.apply(repeated, batch_size=[count * times])
+
+
+def encoder_of(policy: nn.Module) -> TensorDictModuleBase | None:
+    """A policy that an earlier release pickled has no such attribute."""
+    return getattr(policy, "encoder", None)
 
 
 class Proposal(TensorDictModuleBase):
@@ -84,19 +89,23 @@ class BCQPolicy(TensorDictModuleBase):
         critic: TensorDictModuleBase,
         num_candidates: int,
         value_key: NestedKey = "state_action_value",
+        encoder: TensorDictModuleBase | None = None,
     ) -> None:
         super().__init__()
-        self.proposal, self.critic = proposal, critic
+        self.proposal, self.critic, self.encoder = proposal, critic, encoder
         self.value_key = value_key
         self.num_candidates = checked("num_candidates", num_candidates)
-        self.in_keys = observation_keys([proposal, critic], *proposal.out_keys)
+        self.in_keys = observation_keys_after(encoder, [proposal, critic], *proposal.out_keys)
         self.out_keys = proposal.out_keys
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         (action_key,), count = self.out_keys, self.num_candidates
         proposal = self.proposal
         noise = proposal.noise(tensordict, "candidate_noise", count).flatten(0, -2)
-        candidates = proposal(repeat_rows(tensordict.select(*self.in_keys), count), noise)
+        states = tensordict.select(*self.in_keys)
+        if (encoder := encoder_of(self)) is not None:
+            states = encode(encoder, states, observation_keys([proposal, self.critic]))
+        candidates = proposal(repeat_rows(states, count), noise)
         actions = candidates.get(action_key).reshape(*tensordict.shape, count, -1)
         values = per_step(self.critic(candidates), self.value_key).reshape(*tensordict.shape, count, 1)
         index = values.argmax(-2, keepdim=True).expand(*tensordict.shape, 1, actions.shape[-1])
@@ -114,20 +123,23 @@ class DiscreteBCQPolicy(TensorDictModuleBase):
         imitation_network: nn.Module,
         threshold: Tensor,
         layout: ChoiceLayout | None,
+        encoder: TensorDictModuleBase | None = None,
     ) -> None:
         super().__init__()
+        self.encoder = encoder
         self.qvalue_network, self.imitation_network = qvalue_network, imitation_network
         self.register_buffer("threshold", threshold)
         self.layout = layout
         self.mask_key: NestedKey = ACTION_MASK_KEY
         self.action_value_key: NestedKey = "action_value"
         self.logits_key: NestedKey = "logits"
-        self.in_keys = observation_keys([qvalue_network, imitation_network])
+        self.in_keys = observation_keys_after(encoder, [qvalue_network, imitation_network])
         self.out_keys = ["action"]
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        qvalues, layout = self.qvalues(tensordict)
-        choices = Choices(qvalues, layout, self.allowed(tensordict, qvalues))
+        states = tensordict if (encoder := encoder_of(self)) is None else encoder(tensordict.copy())
+        qvalues, layout = self.qvalues(states)
+        choices = Choices(qvalues, layout, self.allowed(states, qvalues))
         return tensordict.set(self.out_keys[0], choices.mode)
 
     def qvalues(self, observations: TensorDictBase) -> tuple[Tensor, ChoiceLayout]:

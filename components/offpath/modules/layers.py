@@ -11,24 +11,31 @@ from torch import Tensor, nn
 from offpath.data.guard import Guard, can_read_back
 from offpath.modules.dense import relu_layers
 from offpath.modules.distributions import ClippedNormal
+from offpath.modules.images import IMAGE_WIDTH, ImageNetwork
 from offpath.modules.specs import Feature
 
 
 class Features(nn.Module):
-    """Observation entries, and then any vectors, as one vector in the networks' dtype."""
+    """Observation entries, and then any vectors, as one vector in the networks' dtype. Images are encoded."""
 
     unit: Tensor
 
     def __init__(self, features: Sequence[Feature]) -> None:
         super().__init__()
         self.features = tuple(features)
-        self.width = sum(feature.width for feature in features)
+        self.width = sum(IMAGE_WIDTH if feature.is_image else feature.width for feature in features)
+        if images := {str(place): ImageNetwork(each) for place, each in enumerate(features) if each.is_image}:
+            self.images = nn.ModuleDict(images)
         # Follows the module's dtype, so that float64 observations need no transform.
         self.register_buffer("unit", torch.ones(()), persistent=False)
 
     def forward(self, *inputs: Tensor) -> Tensor:
         dtype = self.unit.dtype
-        parts = [*map(_as_vector, self.features, inputs), *inputs[len(self.features) :]]
+        parts = [
+            self.images[str(place)](value, dtype) if feature.is_image else _as_vector(feature, value)
+            for place, (feature, value) in enumerate(zip(self.features, inputs, strict=False))
+        ]
+        parts += inputs[len(self.features) :]
         parts = [part if part.dtype == dtype else part.to(dtype) for part in parts]
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=-1)
 

@@ -16,6 +16,7 @@ from torchrl.data import Bounded
 
 from offpath._settings import COUNT, POSITIVE, checked
 from offpath.modules.distributions import Choices
+from offpath.modules.encoders import GivenEncoder, encoded
 from offpath.modules.layers import (
     ActionRange,
     FeatureMLP,
@@ -34,7 +35,11 @@ MAX_ONE_HOT = 100_000
 
 
 def actor_and_value(
-    specs: Specs, hidden: Sequence[int] | None, recurrent: bool, embedding_scale: float | None = None
+    specs: Specs,
+    hidden: Sequence[int] | None,
+    recurrent: bool,
+    embedding_scale: float | None = None,
+    encoder: GivenEncoder = None,
 ) -> tuple[TensorDictModuleBase, TensorDictModuleBase]:
     """Two separate networks, or two linear heads on one LSTM."""
     spec = specs.action_spec
@@ -58,7 +63,7 @@ def actor_and_value(
         raise ValueError(
             f"expected discrete actions or a vector, got {type(spec).__name__} of {tuple(spec.shape)}"
         )
-    actor, value = readouts(specs, hidden, recurrent, {key: size, "state_value": 1}, embedding_scale)
+    actor, value = readouts(specs, hidden, recurrent, {key: size, "state_value": 1}, embedding_scale, encoder)
     return ProbabilisticTensorDictSequential(actor, sampler).to(specs.device), value
 
 
@@ -68,10 +73,11 @@ def soft_qvalue(
     recurrent: bool,
     temperature: float,
     embedding_scale: float | None = None,
+    encoder: GivenEncoder = None,
 ) -> TensorDictModuleBase:
     """Q = τ · z for logits z, so that a learning rate means what it does for PCL."""
     size = sum(choice_layout(specs.action_spec).sizes)
-    (logits,) = readouts(specs, hidden, recurrent, {"logits": size}, embedding_scale)
+    (logits,) = readouts(specs, hidden, recurrent, {"logits": size}, embedding_scale, encoder)
     return TensorDictSequential(logits, TensorDictModule(Scale(temperature), ["logits"], ["action_value"]))
 
 
@@ -81,8 +87,21 @@ def readouts(
     recurrent: bool,
     sizes: dict[NestedKey, int],
     embedding_scale: float | None = None,
+    encoder: GivenEncoder = None,
 ) -> list[TensorDictModuleBase]:
-    """For each key of `sizes`, a network from the observations to a vector of that size."""
+    """For each key of `sizes`, a network from the observations to a vector of that size, on one encoder."""
+    shared, specs = encoded(specs, encoder)
+    heads = _heads(specs, hidden, recurrent, sizes, embedding_scale)
+    return heads if shared is None else [TensorDictSequential(shared, head) for head in heads]
+
+
+def _heads(
+    specs: Specs,
+    hidden: Sequence[int] | None,
+    recurrent: bool,
+    sizes: dict[NestedKey, int],
+    embedding_scale: float | None,
+) -> list[TensorDictModuleBase]:
     if embedding_scale is not None and not recurrent:
         raise ValueError("embedding_scale is for the input of an LSTM, so it needs recurrent=True")
     if (states := max(feature.classes or 0 for feature in specs.features)) > MAX_ONE_HOT:

@@ -1,6 +1,7 @@
 """What the default networks need to know about an env's specs."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,8 @@ from offpath.data.choices import ChoiceLayout, choice_layout
 ACTION_MASK_KEY = "action_mask"
 # TorchRL's transforms add these to an observation spec; they describe the bookkeeping, not the state.
 BOOKKEEPING = ("is_init", "step_count", "traj_count", "episode_reward", "recurrent_state", ACTION_MASK_KEY)
+# An entry with no more numbers than this is never an image, nor is one with a shorter side.
+LARGEST_MATRIX, SHORTEST_SIDE = 1024, 16
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class Feature:
     key: NestedKey
     shape: tuple[int, ...]
     classes: int | None
+    dtype: torch.dtype = torch.float32
+    is_image: bool = False
 
     @property
     def width(self) -> int:
@@ -44,12 +49,26 @@ class Specs:
         return [feature.key for feature in self.features]
 
 
+def is_image(shape: Sequence[int], holds_bytes: bool) -> bool:
+    """Two long sides, with channels before or after them. Only bytes may go without channels."""
+    if len(shape) not in ((2, 3) if holds_bytes else (3,)) or math.prod(shape) <= LARGEST_MATRIX:
+        return False
+    channels, *sides = channels_first(tuple(shape))
+    return channels <= SHORTEST_SIDE <= min(sides)
+
+
+def channels_first(shape: tuple[int, ...]) -> tuple[int, ...]:
+    if len(shape) == 2:
+        return (1, *shape)
+    return shape if shape[0] <= shape[-1] else (shape[-1], *shape[:-1])
+
+
 def read_specs(observation_spec: TensorSpec, action_spec: TensorSpec) -> Specs:
     if not isinstance(observation_spec, Composite):
         observation_spec = Composite(observation=observation_spec, device=observation_spec.device)
     batch = observation_spec.shape
     features = tuple(
-        Feature(key, tuple(spec.shape[len(batch) :]), _classes(spec))
+        _feature(key, spec, len(batch))
         for key, spec in observation_spec.items(True, True)
         if not (key if isinstance(key, str) else key[-1]).startswith(BOOKKEEPING)
     )
@@ -118,6 +137,13 @@ def given_bounds(spec: TensorSpec | None, bounds: tuple[Any, Any] | None) -> tup
             )
         spec = Bounded(low, high, dtype=torch.float64)
     return action_bounds(single_action(spec)[1])
+
+
+def _feature(key: NestedKey, spec: TensorSpec, batch_dims: int) -> Feature:
+    shape, classes = tuple(spec.shape[batch_dims:]), _classes(spec)
+    return Feature(
+        key, shape, classes, spec.dtype, classes is None and is_image(shape, spec.dtype == torch.uint8)
+    )
 
 
 def _classes(spec: TensorSpec) -> int | None:

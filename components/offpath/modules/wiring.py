@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tensordict import NestedKey
+from tensordict import NestedKey, TensorDictBase
 from tensordict.nn import ProbabilisticTensorDictSequential, TensorDictModuleBase, TensorDictSequential
 from torch import nn
 
@@ -22,6 +22,22 @@ def observation_keys(networks: Iterable[TensorDictModuleBase], *others: NestedKe
         for key in network.in_keys
         if key not in ("is_init", *state_keys(network), *others) and not _filled_first(network, key)
     )
+
+
+def observation_keys_after(
+    encoder: TensorDictModuleBase | None, networks: Iterable[TensorDictModuleBase], *others: NestedKey
+) -> list[NestedKey]:
+    """`observation_keys`, where the networks may read what an encoder writes."""
+    if encoder is None:
+        return observation_keys(networks, *others)
+    return unique([*encoder.in_keys, *observation_keys(networks, *encoder.out_keys, *others)])
+
+
+def encode(
+    encoder: TensorDictModuleBase, observations: TensorDictBase, kept: Iterable[NestedKey]
+) -> TensorDictBase:
+    """Only the entries `kept`, so that no image is repeated for each candidate."""
+    return encoder(observations.copy()).select(*kept, strict=False)
 
 
 def head_after(actor: TensorDictModuleBase, critic: TensorDictModuleBase) -> TensorDictModuleBase | None:

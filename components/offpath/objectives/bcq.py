@@ -22,11 +22,12 @@ from offpath.estimators.batch_constrained import MIN_Q_WEIGHT, NUM_CANDIDATES
 from offpath.functional import candidate_value, gaussian_kl
 from offpath.modules import ConditionalVAE
 from offpath.modules.bcq_policy import BCQPolicy, Proposal, repeat_rows
+from offpath.modules.encoders import GivenEncoder, encoded
 from offpath.modules.ensemble import critic_list, follow_first, fresh_copy, shared_weights
 from offpath.modules.networks import action_network, action_vae
 from offpath.modules.scoring import stored_action
 from offpath.modules.specs import given_bounds, read_specs
-from offpath.modules.wiring import observation_keys
+from offpath.modules.wiring import observation_keys_after
 from offpath.objectives.base import Loss, Terms
 from offpath.objectives.transitions import TransitionReader, Transitions, refuse_recurrent, td0_target
 
@@ -34,8 +35,8 @@ from offpath.objectives.transitions import TransitionReader, Transitions, refuse
 class BCQLoss(Loss):
     """Batch-Constrained Q-learning (Fujimoto et al. 2019).
 
-    `loss_vae` trains the VAE, `loss_qvalue` the critics and `loss_actor` the perturbation, each no other
-    network, so one optimiser on their sum is correct. The target networks need `SoftUpdate`.
+    `loss_vae` trains the VAE, `loss_qvalue` the critics and `loss_actor` the perturbation, so one optimiser
+    on their sum is correct. The target networks need `SoftUpdate`.
 
     Args:
         vae_network: a `ConditionalVAE`.
@@ -43,6 +44,9 @@ class BCQLoss(Loss):
             action's shape, which the loss limits.
         qvalue_network: a critic that writes "state_action_value", or a list of them. Their weights are
             copied into `qvalue_network_params`; further copies of a single critic are initialised afresh.
+        encoder_network: reads observations, and writes what the other three read. It runs once for each
+            state, however many candidates there are. `loss_vae` and `loss_qvalue` both train it, and the
+            target critics read a lagged copy.
         action_spec: a `Bounded` spec. Or give `bounds`, a pair of the lowest and the highest action.
         num_candidates: n, the actions drawn for each target and, by default, by the policy.
         min_q_weight: λ, the weight of the lower critic in the target. Schedulable by assignment.
@@ -50,7 +54,7 @@ class BCQLoss(Loss):
         kl_coeff: the weight of the VAE's KL term, averaged over the latent. Schedulable.
         num_qvalue_nets: the number of critics; by default 2, or the length of the list.
         delay_actor, delay_qvalue: whether the perturbation and the critics have target copies.
-        separate_losses: the critics use, and do not train, layers shared with the other networks.
+        separate_losses: the critics use, and do not train, the encoder and any other shared layers.
         check_actions: refuse stored actions outside the bounds, in eager code.
         loss_function: the critics' "l2", "l1" or "smooth_l1".
         deactivate_vmap: loop over the critics, for layers that `torch.vmap` cannot batch. By default it
@@ -100,6 +104,9 @@ class BCQLoss(Loss):
     target_perturbation_network_params: TensorDictParams
     target_qvalue_network_params: TensorDictParams
     actor_network: BCQPolicy
+    encoder_network: TensorDictModuleBase | None = None
+    encoder_network_params: TensorDictParams
+    target_encoder_network_params: TensorDictParams
 
     def __init__(
         self,
@@ -107,6 +114,7 @@ class BCQLoss(Loss):
         perturbation_network: TensorDictModuleBase,
         qvalue_network: TensorDictModuleBase | Sequence[TensorDictModuleBase],
         *,
+        encoder_network: TensorDictModuleBase | None = None,
         action_spec: TensorSpec | None = None,
         bounds: tuple[Any, Any] | None = None,
         num_candidates: int = NUM_CANDIDATES,
@@ -133,6 +141,8 @@ class BCQLoss(Loss):
         self._add_network(vae_network, "vae_network")
         self._add_network(perturbation_network, "perturbation_network", target=delay_actor)
         self._add_network(critics, "qvalue_network", target=delay_qvalue, copies=len(critics))
+        if encoder_network is not None:
+            self._add_network(encoder_network, "encoder_network", target=delay_qvalue)
         refuse_recurrent(**{name: getattr(self, name) for name in self._network_names})
         for name in ("perturbation_network", "qvalue_network"):
             if vae_network.action_key not in getattr(self, name).in_keys:
@@ -145,7 +155,7 @@ class BCQLoss(Loss):
         self._add_coefficient("kl_coeff", kl_coeff)
         self.num_candidates = num_candidates
         self.max_perturbation = max_perturbation
-        self.check_actions = check_actions
+        self.check_actions, self.separate_losses = check_actions, separate_losses
         self.loss_function = one_of("loss_function", loss_function, "l2", "l1", "smooth_l1")
         self.deactivate_vmap = deactivate_vmap
         like = next(vae_network.parameters(), self._zero)
@@ -154,7 +164,9 @@ class BCQLoss(Loss):
         self.register_buffer("high", high)
         proposal = Proposal(vae_network, perturbation_network, low, high, max_perturbation)
         # Unregistered, since it only wraps the networks. `_bind` points its critic at the trained weights.
-        self.__dict__["actor_network"] = BCQPolicy(proposal, deepcopy(critics[0]), num_candidates)
+        self.__dict__["actor_network"] = BCQPolicy(
+            proposal, deepcopy(critics[0]), num_candidates, encoder=encoder_network
+        )
         self.out_keys = [
             *("loss_vae", "loss_qvalue", "loss_actor"),
             *("reconstruction_error", "kl", "pred_value", "target_value", "candidate_spread"),
@@ -170,18 +182,22 @@ class BCQLoss(Loss):
         hidden: Sequence[int] | None = None,
         latent_dim: int | None = None,
         latent_clip: float = 0.5,
+        encoder: GivenEncoder = None,
         **options: Any,
     ) -> Self:
         """The loss with the paper's networks for an env's specs. `options` go to the constructor.
 
         `hidden` sizes every network; by default the VAE is (750, 750) and the others are (400, 300).
+        Images go through a `ConvNet`, or through `encoder`, which becomes the `encoder_network`.
         """
-        specs = read_specs(observation_spec, action_spec)
+        shared, specs = encoded(read_specs(observation_spec, action_spec), encoder)
         vae = action_vae(specs, (750, 750) if hidden is None else hidden, latent_dim, latent_clip)
         hidden = (400, 300) if hidden is None else hidden
         perturbation = action_network(specs, hidden, specs.action_spec.shape[-1], "shift")
         critic = action_network(specs, hidden, 1, "state_action_value")
-        loss = cls(vae, perturbation, critic, action_spec=specs.action_spec, **options)
+        loss = cls(
+            vae, perturbation, critic, encoder_network=shared, action_spec=specs.action_spec, **options
+        )
         loss.set_keys(action=specs.action_key)
         return loss
 
@@ -194,7 +210,7 @@ class BCQLoss(Loss):
         if num_candidates is None:
             return self.actor_network
         own = self.actor_network
-        return BCQPolicy(own.proposal, own.critic, num_candidates, own.value_key)
+        return BCQPolicy(own.proposal, own.critic, num_candidates, own.value_key, self.encoder_network)
 
     @dispatch(auto_batch_size=False)
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
@@ -235,6 +251,8 @@ class BCQLoss(Loss):
             target, spread = self._target(batch)
         action = batch.rows.get(self.tensor_keys.action)
         stored = batch.observations.copy().set(self.vae_network.action_key, action)
+        if self.encoder_network is not None and self.separate_losses:
+            stored = stored.detach()
         qvalues = self._qvalues(stored, self._critic_params())
         error = distance_loss(qvalues, target.expand_as(qvalues), self.loss_function)
         return batch.reduce.term(error.sum(0)), {
@@ -251,6 +269,8 @@ class BCQLoss(Loss):
         candidates = self._propose(
             repeat_rows(batch.following, count), noise, self.target_perturbation_network_params
         )
+        if batch.lagged is not None:
+            candidates.update(repeat_rows(batch.lagged, count))
         next_value = self._qvalues(candidates, self._critic_params("target_")).T.reshape(*shape, -1)
         if isinstance(estimator := self.value_estimator, BatchConstrainedEstimator):
             target = estimator.value_estimate(batch.rows, next_value=next_value).squeeze(-1)
@@ -265,7 +285,8 @@ class BCQLoss(Loss):
     def _actor_term(self, batch: Transitions) -> Tensor:
         """Minus the first critic's value of a perturbed sample of the VAE."""
         noise = self._noise(batch, self.tensor_keys.actor_noise)
-        proposed = self._propose(batch.observations.copy(), noise, self.perturbation_network_params)
+        rows = batch.observations.copy() if self.encoder_network is None else batch.observations.detach()
+        proposed = self._propose(rows, noise, self.perturbation_network_params)
         first_critic = next(using_each(self._critic_params(), self.qvalue_network, detach=True))
         return batch.reduce.term(-self._qvalue(proposed, first_critic))
 
@@ -312,13 +333,16 @@ class BCQLoss(Loss):
 
     def _reader(self) -> TransitionReader:
         keys = self.tensor_keys
+        heads = self.vae_network, self.perturbation_network, self.qvalue_network
         return TransitionReader(
-            self, self._observed, extra_keys=(keys.vae_noise, keys.actor_noise, keys.target_noise)
+            self, self._observed, heads, extra_keys=(keys.vae_noise, keys.actor_noise, keys.target_noise)
         )
 
     def _bind(self) -> None:
         super()._bind()
-        self._observed = observation_keys(self._networks(), self.vae_network.action_key)
+        self._observed = observation_keys_after(
+            self.encoder_network, self._networks(), self.vae_network.action_key
+        )
         policy = self.actor_network
         policy.proposal.low, policy.proposal.high = self.low, self.high
         policy.proposal.max_perturbation = self.max_perturbation

@@ -16,11 +16,12 @@ from offpath.data.choices import ChoiceLayout, choice_layout
 from offpath.estimators.base import using
 from offpath.modules.bcq_policy import DiscreteBCQPolicy
 from offpath.modules.distributions import Choices
+from offpath.modules.encoders import GivenEncoder, encoded
 from offpath.modules.networks import readouts
 from offpath.modules.scoring import stored_action
 from offpath.modules.soft_q import permitted
 from offpath.modules.specs import ACTION_MASK_KEY, discrete_action, read_specs
-from offpath.modules.wiring import observation_keys
+from offpath.modules.wiring import observation_keys_after
 from offpath.objectives.base import Loss, Terms
 from offpath.objectives.transitions import TransitionReader, Transitions, refuse_recurrent, td0_target
 
@@ -37,6 +38,8 @@ class DiscreteBCQLoss(Loss):
     Args:
         qvalue_network: writes "action_value", one Q an action.
         imitation_network: G; writes "logits", one an action.
+        encoder_network: reads observations, and writes what Q and G read. Both terms train it, and Q's
+            target reads a lagged copy.
         action_spec: the unbatched spec, which says whether `policy()` writes one-hot actions. Without it
             the policy writes indices.
         threshold: from 0, which is Q-learning, to below 1, which is cloning. Schedulable by assignment.
@@ -81,12 +84,16 @@ class DiscreteBCQLoss(Loss):
     target_qvalue_network_params: TensorDictParams
     target_imitation_network_params: TensorDictParams
     actor_network: DiscreteBCQPolicy
+    encoder_network: TensorDictModuleBase | None = None
+    encoder_network_params: TensorDictParams
+    target_encoder_network_params: TensorDictParams
 
     def __init__(
         self,
         qvalue_network: TensorDictModuleBase,
         imitation_network: TensorDictModuleBase,
         *,
+        encoder_network: TensorDictModuleBase | None = None,
         action_spec: TensorSpec | None = None,
         threshold: float = 0.3,
         logit_penalty: float = 0.01,
@@ -98,14 +105,16 @@ class DiscreteBCQLoss(Loss):
         super().__init__(qvalue_network, reduction, use_prioritized_weights)
         self._add_network(qvalue_network, "qvalue_network", target=delay_qvalue)
         self._add_network(imitation_network, "imitation_network")
-        refuse_recurrent(qvalue_network=qvalue_network, imitation_network=imitation_network)
+        if encoder_network is not None:
+            self._add_network(encoder_network, "encoder_network", target=delay_qvalue)
+        refuse_recurrent(**{name: getattr(self, name) for name in self._network_names})
         self._add_coefficient("threshold", threshold)
         self._add_coefficient("logit_penalty", logit_penalty)
         self.loss_function = one_of("loss_function", loss_function, "l2", "l1", "smooth_l1")
         self.tensor_keys.action, layout = discrete_action(action_spec, qvalue_network)
         # Unregistered, since it only wraps the networks.
         self.__dict__["actor_network"] = DiscreteBCQPolicy(
-            qvalue_network, imitation_network, self.threshold, layout
+            qvalue_network, imitation_network, self.threshold, layout, encoder_network
         )
         self.out_keys = [
             *("loss_qvalue", "loss_imitation"),
@@ -120,13 +129,22 @@ class DiscreteBCQLoss(Loss):
         action_spec: TensorSpec,
         *,
         hidden: Sequence[int] | None = None,
+        encoder: GivenEncoder = None,
         **options: Any,
     ) -> Self:
-        """The loss with two ReLU networks, by default (256, 256). `options` go to the constructor."""
-        specs = read_specs(observation_spec, action_spec)
+        """The loss with two ReLU networks, by default (256, 256). `options` go to the constructor.
+
+        Images go through a `ConvNet`, or through `encoder`, which becomes the `encoder_network`.
+        """
+        shared, specs = encoded(read_specs(observation_spec, action_spec), encoder)
         size = sum(choice_layout(specs.action_spec).sizes)
         networks = readouts(specs, hidden, False, {"action_value": size, "logits": size})
-        return cls(*networks, action_spec=Composite({specs.action_key: specs.action_spec}), **options)
+        return cls(
+            *networks,
+            encoder_network=shared,
+            action_spec=Composite({specs.action_key: specs.action_spec}),
+            **options,
+        )
 
     @property
     def in_keys(self) -> list[NestedKey]:
@@ -158,7 +176,8 @@ class DiscreteBCQLoss(Loss):
                 allowed = policy.allowed(batch.following, next_qvalues)
         with torch.no_grad(), using(self.target_qvalue_network_params, self.qvalue_network):
             best = next_qvalues.where(allowed, -torch.inf).argmax(-1, keepdim=True)
-            next_value = policy.qvalues(batch.following)[0].gather(-1, best).squeeze(-1)
+            lagged = batch.following if batch.lagged is None else batch.lagged
+            next_value = policy.qvalues(lagged)[0].gather(-1, best).squeeze(-1)
             target = td0_target(self, batch.rows, next_value)
         return batch.reduce.term(distance_loss(qvalue, target, self.loss_function)), {
             "pred_value": batch.reduce.metric(qvalue),
@@ -185,10 +204,11 @@ class DiscreteBCQLoss(Loss):
         return scores.gather(-1, choices.indices(action)).squeeze(-1)
 
     def _reader(self) -> TransitionReader:
-        return TransitionReader(self, self._observed, action_masks=[self.tensor_keys.action_mask])
+        heads = self.qvalue_network, self.imitation_network
+        return TransitionReader(self, self._observed, heads, action_masks=[self.tensor_keys.action_mask])
 
     def _bind(self) -> None:
-        self._observed = observation_keys(self._networks())
+        self._observed = observation_keys_after(self.encoder_network, self._networks())
         policy, keys = self.actor_network, self.tensor_keys
         policy.threshold, policy.out_keys = self.threshold, [keys.action]
         policy.action_value_key, policy.logits_key, policy.mask_key = (

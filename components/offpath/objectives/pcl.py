@@ -17,6 +17,7 @@ from offpath.estimators.base import using
 from offpath.estimators.path_batch import PathBatch
 from offpath.estimators.path_reader import PathReader
 from offpath.estimators.soft_path import PATH_LENGTH, TEMPERATURE
+from offpath.modules.encoders import GivenEncoder
 from offpath.modules.networks import actor_and_value
 from offpath.modules.specs import read_specs
 from offpath.modules.wiring import head_after
@@ -152,6 +153,7 @@ class PCLLoss(Loss):
         hidden: Sequence[int] | None = None,
         recurrent: bool = False,
         embedding_scale: float | None = None,
+        encoder: GivenEncoder = None,
         **options: Any,
     ) -> Self:
         """The loss with default networks for an env's specs. `options` go to the constructor.
@@ -160,9 +162,12 @@ class PCLLoss(Loss):
         they are two heads on one trunk whose last layer is an LSTM, by default the paper's (128,).
         `embedding_scale` gives the LSTM a learned input layer, which starts by multiplying by that number.
         For an index with over 100,000 values, as in `SyntheticTree`, they are tables.
+
+        Images go through a `ConvNet`, or through `encoder`, which π and V share. Both terms train it, or
+        with `separate_losses` the policy's alone.
         """
         specs = read_specs(observation_spec, action_spec)
-        loss = cls(*actor_and_value(specs, hidden, recurrent, embedding_scale), **options)
+        loss = cls(*actor_and_value(specs, hidden, recurrent, embedding_scale, encoder), **options)
         loss.set_keys(action=specs.action_key)
         return loss
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
 from tensordict import NestedKey, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
@@ -20,7 +21,8 @@ from offpath.data.entries import (
 )
 from offpath.data.guard import Guard, can_read_back, is_numeric
 from offpath.data.masks import fill_padding, mask_keys, numeric_mask_keys, read_masks
-from offpath.modules.wiring import state_keys
+from offpath.estimators.base import using
+from offpath.modules.wiring import encode, observation_keys, state_keys
 from offpath.objectives.reduction import Reduction, weight_keys
 
 
@@ -30,11 +32,14 @@ class Transitions:
 
     # Every entry that the loss reads.
     rows: TensorDictBase
+    # The states before and after each step, as the encoder gives them if there is one.
     observations: TensorDictBase
     following: TensorDictBase
     reduce: Reduction
     # None where values cannot be checked.
     guard: Guard | None
+    # The states after each step, as the encoder's lagged copy gives them.
+    lagged: TensorDictBase | None = None
 
 
 @dataclass
@@ -43,6 +48,8 @@ class TransitionReader:
 
     loss: LossModule
     observed: Sequence[NestedKey]
+    # The networks that come after the encoder, if there is one.
+    heads: Sequence[TensorDictModuleBase]
     # These are used if the batch has them: action masks before and after each step, the others at it.
     action_masks: Sequence[NestedKey] = ()
     extra_keys: Sequence[NestedKey] = ()
@@ -64,7 +71,16 @@ class TransitionReader:
             [*self.observed, *(key for key in self.action_masks if rows.get(key, None) is not None)]
         )
         reduce = Reduction.of(loss, batch, counted)
-        return Transitions(rows, entries(rows, observed), next_entries(rows, observed), reduce, guard)
+        before, after = entries(rows, observed), next_entries(rows, observed)
+        if (encoder := loss.encoder_network) is None:
+            return Transitions(rows, before, after, reduce, guard)
+        kept = [*observation_keys(self.heads), *self.action_masks]
+        with using(loss.encoder_network_params, encoder):
+            before = encode(encoder, before, kept)
+            with torch.no_grad():
+                following = encode(encoder, after, kept)
+        with torch.no_grad(), using(loss.target_encoder_network_params, encoder):
+            return Transitions(rows, before, following, reduce, guard, encode(encoder, after, kept))
 
     def _row_keys(self) -> list[NestedKey]:
         keys, observed, masks = self.loss.tensor_keys, self.observed, self.action_masks

@@ -16,6 +16,7 @@ from offpath.estimators import Estimators
 from offpath.estimators.base import using
 from offpath.estimators.path_reader import PathReader
 from offpath.estimators.soft_path import PATH_LENGTH, TEMPERATURE
+from offpath.modules.encoders import GivenEncoder
 from offpath.modules.networks import soft_qvalue
 from offpath.modules.soft_q import SoftmaxHead, SoftQPolicy, SoftValueHead
 from offpath.modules.specs import ACTION_MASK_KEY, discrete_action, read_specs
@@ -114,13 +115,14 @@ class UnifiedPCLLoss(Loss):
         hidden: Sequence[int] | None = None,
         recurrent: bool = False,
         embedding_scale: float | None = None,
+        encoder: GivenEncoder = None,
         temperature: float = TEMPERATURE,
         **options: Any,
     ) -> Self:
-        """The loss with a default network, sized as by `PCLLoss.from_specs`, that writes Q = τ · logits."""
+        """The loss with a default network, built as by `PCLLoss.from_specs`, that writes Q = τ · logits."""
         specs = read_specs(observation_spec, action_spec)
         network = soft_qvalue(
-            specs, hidden, recurrent, checked("temperature", temperature, POSITIVE), embedding_scale
+            specs, hidden, recurrent, checked("temperature", temperature, POSITIVE), embedding_scale, encoder
         )
         action_spec = Composite({specs.action_key: specs.action_spec})
         return cls(network, action_spec=action_spec, temperature=temperature, **options)
