@@ -46,7 +46,7 @@ def _as_rule(contents: Contents) -> Rule:
     """`predict`, without its further columns."""
     seeds = iter(range(2**62))
     return lambda rows: as_labels(
-        contents.actions(read_request(rows, contents.recipe), next(seeds)), contents.recipe
+        contents.actions(*read_request(rows, contents.recipe), next(seeds)), contents.recipe
     )
 
 

@@ -44,12 +44,18 @@ class StandardizedPolicy(TensorDictModuleBase):
     def standardized(self, observation: Tensor) -> Tensor:
         return (observation - self.mean) / self.std
 
+    def batch_shape(self, rows: TensorDictBase) -> torch.Size:
+        """That of the observations, which may have more dimensions than the rows declare."""
+        return rows["observation"].shape[:-1] if len(self.mean) else rows.shape
+
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        raw = tensordict["observation"]
         if self.mask_size and "action_mask" not in tensordict:
-            everything = raw.new_ones((*raw.shape[:-1], self.mask_size), dtype=torch.bool)
+            everything = self.mean.new_ones((*self.batch_shape(tensordict), self.mask_size), dtype=torch.bool)
             # It is taken out again, or it would pass for the mask of a later step.
             return self.forward(tensordict.set("action_mask", everything)).del_("action_mask")
+        if not len(self.mean):
+            return self.policy(tensordict)
+        raw = tensordict["observation"]
         return self.policy(tensordict.set("observation", self.standardized(raw))).set("observation", raw)
 
 
@@ -87,7 +93,9 @@ class Blueprint:
             agent = replace(agent, fixed_shapes=True)
         if task.from_pcl_paper:
             return agent, agent.policy
-        shape = observation_spec["observation"].shape
+        shape = (
+            observation_spec["observation"].shape if "observation" in observation_spec else torch.Size([0])
+        )
         return agent, StandardizedPolicy(agent.policy, shape, task.mask_size).to(device)
 
     def blank_policy(self, device: torch.device, builder: Builder | None = None) -> TensorDictModuleBase:

@@ -75,6 +75,13 @@ def first_critic(loss: LossModule) -> Callable[[TensorDictBase], Tensor]:
     return critic
 
 
+def after_encoder(
+    loss: LossModule, critic: Callable[[TensorDictBase], Tensor]
+) -> Callable[[TensorDictBase], Tensor]:
+    encoder = loss.encoder_network
+    return critic if encoder is None else lambda rows: critic(encoder(rows))
+
+
 def pcl_paper_network(context: Context[Any]) -> dict[str, Any]:
     """The arguments of the default networks, which PCL and its baselines share."""
     hidden = None if context.network == "table" else context.options.hidden

@@ -10,8 +10,11 @@ MAX_LABELS_SHOWN = 12
 
 
 def show_export(metadata: dict[str, Any]) -> None:
+    images = dict(zip(metadata["inputs"], metadata.get("image_names", ()), strict=False))
     for name, shape in metadata["inputs"].items():
-        if name == "action_mask":
+        if name in images:
+            say(f"input {name}: uint8 {_shape(shape)}, as in {images[name]!r}")
+        elif name == "action_mask":
             columns = _listed(list(map(repr, metadata["mask_names"])))
             say(f"input {name}: bool {_shape(shape)}, true for each allowed action, as in {columns}")
         else:
@@ -25,7 +28,8 @@ def show_export(metadata: dict[str, Any]) -> None:
         meaning += f" as {_labels(labels, output['given_as'])}"
     say(f"output action: {output['dtype']} {_shape(output['shape'])}, {meaning}\n")
     rows = [(place, repr(each["name"]), _given(each)) for place, each in enumerate(metadata["columns"])]
-    show_table(["observation", "column", "given as"], rows, numbers=["observation"])
+    if rows:
+        show_table(["observation", "column", "given as"], rows, numbers=["observation"])
 
 
 def _given(column: dict[str, Any]) -> str:

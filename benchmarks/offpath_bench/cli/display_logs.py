@@ -47,7 +47,10 @@ def show_summary(summary: dict[str, Any], actions: Actions) -> None:
     else:
         facts["return"] = logged
     lines = {name: text.format(**summary) for name, text in facts.items()} | {
-        "observation": listed([each["name"] for each in summary["observations"]]),
+        "observation": summary["observations"] and listed([each["name"] for each in summary["observations"]]),
+        "images": ", ".join(
+            f"{name!r}, {' × '.join(map(str, shape))}" for name, shape in summary["images"].items()
+        ),
         "actions": f"{actions} ({ORIGINS[summary['action_space']['from']]})",
         "labels": summary["action_labels"]
         and listed([" ".join(map(str, each)) for each in summary["action_labels"]]),

@@ -6,9 +6,11 @@ from typing import Any, Self
 
 import torch
 from tensordict import TensorDictBase
+from torch import Tensor
 from torchrl.data import Composite, TensorSpec
 
 from offpath.data import check_dataset
+from offpath_bench.data.logs.images import without_images
 from offpath_bench.data.statistics import Statistics
 from offpath_bench.tasks.states import STATE_KEY
 from offpath_bench.tasks.steps import episode_sums
@@ -26,10 +28,13 @@ class Dataset:
     action_spec: TensorSpec
     # Its checksum and mean return, and for made data the recipe and the versions.
     record: dict[str, Any] = field(default_factory=dict)
+    # For each column of the observations that numbers images, those images.
+    images: dict[int, Tensor] = field(default_factory=dict)
 
     def checked_on(self, device: torch.device) -> Self:
         check_dataset(self.steps.exclude(*UNLEARNED_KEYS), self.action_spec)
-        return replace(self, steps=self.steps.to(device))
+        images = {column: each.to(device) for column, each in self.images.items()}
+        return replace(self, steps=self.steps.to(device), images=images)
 
     def in_units_of(self, reward: float) -> Self:
         key = "next", "reward"
@@ -39,7 +44,7 @@ class Dataset:
 
     @cached_property
     def statistics(self) -> Statistics:
-        return Statistics.of(self.steps["observation"])
+        return Statistics.of(without_images(self.steps["observation"], self.images))
 
     @cached_property
     def return_range(self) -> float:

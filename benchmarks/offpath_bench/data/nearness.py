@@ -5,6 +5,8 @@ import torch
 from torch import Tensor
 
 from offpath_bench.data.logs.dataset import Steps
+from offpath_bench.data.logs.images import Images
+from offpath_bench.data.seeing import Components
 from offpath_bench.data.statistics import Statistics
 
 MAX_REFERENCES = 50_000
@@ -23,7 +25,8 @@ class Nearness:
     def __init__(self, steps: Steps) -> None:
         total = len(steps.observations)
         rows = np.random.default_rng(0).choice(total, min(total, MAX_REFERENCES), replace=False)
-        sample = torch.from_numpy(steps.observations[rows]).double()
+        self.components = Components(steps.observations, steps.images)
+        sample = self.components.vectors(steps.observations[rows], steps.images).double()
         statistics = Statistics.of(sample)
         # By its own deviation, a rare category would outweigh every other column.
         is_flag = ((sample == 0) | (sample == 1)).all(0)
@@ -34,9 +37,9 @@ class Nearness:
             max(MARGIN * own.quantile(OWN_SHARE).item(), MIN_DISTANCE) if total > 1 else MIN_DISTANCE
         )
 
-    def is_far(self, observations: np.ndarray) -> np.ndarray:
-        parts = np.array_split(observations, -(-len(observations) // AT_ONCE))
-        return np.concatenate([self._is_far((torch.tensor(each) - self.mean) / self.std) for each in parts])
+    def is_far(self, observations: np.ndarray, images: Images) -> np.ndarray:
+        parts = self.components.vectors(observations, images).split(AT_ONCE)
+        return np.concatenate([self._is_far((each - self.mean) / self.std) for each in parts])
 
     def _is_far(self, queries: Tensor) -> np.ndarray:
         """Most rows find a near one among the first references, and are then compared no further."""

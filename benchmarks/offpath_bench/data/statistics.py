@@ -17,6 +17,8 @@ class Statistics:
 
     @classmethod
     def of(cls, observations: Tensor) -> Self:
+        if not observations.shape[1]:
+            return cls(observations[0], observations[0])
         std, mean = torch.std_mean(observations, dim=0, correction=0)
         # A constant column is left unscaled, so that a change in it at test time is not blown up.
         return cls(mean, torch.where(std < MIN_STD + MIN_RELATIVE_STD * mean.abs(), 1, std))

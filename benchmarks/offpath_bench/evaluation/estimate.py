@@ -1,10 +1,11 @@
 """A policy's value from the data's start states, with no horizon and no interval."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from tensordict import TensorDictBase
 
+from offpath_bench.data.logs.images import Images
 from offpath_bench.data.logs.tensors import as_logged_steps
 from offpath_bench.evaluation.distance import Neighbours, sampled
 from offpath_bench.evaluation.estimators.fqe import endless_value
@@ -35,6 +36,7 @@ def estimate_value(
     policy: Policy,
     task: Task,
     *,
+    images: Images | None = None,
     gamma: float,
     updates: int,
     seed: int,
@@ -42,9 +44,9 @@ def estimate_value(
 ) -> Estimate:
     """`steps` are whole episodes laid end to end, with raw observations and any action masks."""
     assert task.spaces is not None
-    evidence = Evidence(as_logged_steps(steps), task.spaces.actions)
+    evidence = Evidence(replace(as_logged_steps(steps), images=images or {}), task.spaces.actions)
     with greedy(stream_seed(seed, "fqe")):
-        decisions = evidence.ask(deciding(policy, report))
+        decisions = evidence.ask(deciding(policy, evidence.steps.images, report))
         value = endless_value(evidence, decisions, gamma, updates, report) if gamma < 1 else None
         far = (
             Neighbours(evidence, sampled(torch.arange(len(evidence))))

@@ -9,6 +9,8 @@ from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
 from offpath_bench.data.logs.dataset import Steps, step_numbers
+from offpath_bench.data.logs.images import Images
+from offpath_bench.data.seeing import Components, in_parts
 from offpath_bench.data.statistics import Statistics
 from offpath_bench.evaluation.rollouts import Policy
 from offpath_bench.support.workers import OnProgress
@@ -49,10 +51,14 @@ class Evidence:
             None if each is None else torch.tensor(each)
             for each in (steps.action_masks, steps.next_action_masks)
         )
-        statistics = Statistics.of(self.observations)
-        self.states, self.next_states = (
-            (each - statistics.mean) / statistics.std for each in (self.observations, self.next_observations)
-        )
+        components = Components(steps.observations, steps.images)
+        self.share_seen = components.share
+        seen = [
+            components.vectors(each.numpy(), steps.images)
+            for each in (self.observations, self.next_observations)
+        ]
+        statistics = Statistics.of(seen[0])
+        self.states, self.next_states = ((each - statistics.mean) / statistics.std for each in seen)
         generator, choices = torch.Generator().manual_seed(0), space.choices or 0
         self._codes = (
             torch.eye(choices)
@@ -88,11 +94,11 @@ def take(table: Tensor, rows: Tensor) -> Tensor:
     return table.index_select(0, rows.flatten()).unflatten(0, rows.shape)
 
 
-def deciding(policy: Policy, poll: OnProgress) -> Decide:
+def deciding(policy: Policy, images: Images, poll: OnProgress) -> Decide:
     @torch.no_grad()
     def decide(rows: TensorDictBase) -> Tensor:
         parts = []
-        for part in rows.split(POLICY_ROWS):
+        for part in in_parts(rows, images, POLICY_ROWS):
             parts.append(policy(part)["action"])
             poll(0.0)
         return torch.cat(parts)

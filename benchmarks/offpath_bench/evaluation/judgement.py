@@ -18,6 +18,7 @@ from offpath_bench.evaluation.evidence import Decide
 from offpath_bench.evaluation.horizon import Horizon
 from offpath_bench.evaluation.resampling import Interval, resampled_counts, whole_counts
 from offpath_bench.evaluation.support import Support
+from offpath_bench.support.notices import notify
 from offpath_bench.support.seeding import stream_seed
 from offpath_bench.support.streams import greedy
 from offpath_bench.support.workers import OnProgress
@@ -26,6 +27,7 @@ from offpath_bench.support.workers import OnProgress
 MIN_EFFECTIVE_SIZE = 30
 # The weights should average 1. With less, no long episode follows the policy, and late rewards are missed.
 MIN_MEAN_WEIGHT = 0.9
+MIN_SHARE_SEEN = 0.9
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,11 @@ class Judgement:
 def judge(horizon: Horizon, decide: Decide, updates: int, seed: int, report: OnProgress) -> Judgement:
     """`updates` is the most that a fit may take."""
     evidence = horizon.evidence
+    if evidence.share_seen < MIN_SHARE_SEEN:
+        notify(
+            f"the estimates see each image by principal components that hold {evidence.share_seen:.0%} of "
+            "its variance. If the rest bears on the actions and the rewards, they are biased"
+        )
     with greedy(stream_seed(seed, "judgement")):
         policy, counts = evidence.ask(decide), resampled_counts(evidence)
         behaviour = Behaviour.fitted(evidence, updates, report)

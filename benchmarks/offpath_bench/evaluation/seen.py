@@ -38,8 +38,8 @@ def episodes_seen(seen: Seen, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
 
 def _prints(steps: Steps) -> np.ndarray:
     """Rewards are left out, so that another scale hides no episode."""
-    starts = steps.lengths.cumsum()[:-1]
-    episodes = zip(np.split(steps.observations, starts), np.split(steps.actions, starts), strict=True)
+    starts, observations = steps.lengths.cumsum()[:-1], steps.by_content(steps.observations)
+    episodes = zip(np.split(observations, starts), np.split(steps.actions, starts), strict=True)
     digests = (
         hashlib.blake2b(own.tobytes() + actions.tobytes(), digest_size=8).digest()
         for own, actions in episodes

@@ -12,6 +12,7 @@ from offpath_bench.data.dataset import Dataset
 from offpath_bench.data.logs.dataset import Steps
 from offpath_bench.data.logs.recipe import LogsRecipe
 from offpath_bench.data.logs.tensors import as_tensordict
+from offpath_bench.data.seeing import as_tensors
 from offpath_bench.data.statistics import Statistics
 from offpath_bench.data.store import read_dataset
 from offpath_bench.evaluation.curve import Record
@@ -62,7 +63,8 @@ def load_dataset(
         return read_dataset(recipe.folder)
     record = {"sha256": recipe.sha256, "mean_return": recipe.mean_return if recipe.has_reward else None}
     specs = space_specs(recipe.spaces, masked=bool(recipe.mask_names))
-    return Dataset(as_tensordict(known[recipe] if known else recipe.read()), *specs, record)
+    steps = known[recipe] if known else recipe.read()
+    return Dataset(as_tensordict(steps), *specs, record, as_tensors(steps.images))
 
 
 def return_range_of(cell: Cell, task: Task, dataset: Callable[[], Dataset]) -> float | None:

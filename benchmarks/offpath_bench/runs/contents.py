@@ -1,6 +1,6 @@
 """All of a finished run, in memory, and its way to and from a folder."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,7 +15,9 @@ from torch import Tensor
 
 from offpath_bench.algorithms.blueprint import Blueprint, Builder
 from offpath_bench.data.logs.dataset import Steps
+from offpath_bench.data.logs.images import Images
 from offpath_bench.data.logs.recipe import LogsRecipe
+from offpath_bench.data.seeing import in_parts
 from offpath_bench.evaluation.curve import Point
 from offpath_bench.evaluation.seen import Seen, with_seen
 from offpath_bench.runs.folder import Result, RunFolder
@@ -98,24 +100,25 @@ class Contents(Learned):
         return self.run.cell.dataset
 
     @torch.no_grad()
-    def actions(self, request: Arrays, seed: int = 0) -> np.ndarray:
-        """The policy's, for encoded observations and masks as `read_request` gives them."""
+    def actions(self, request: Arrays, images: Images, seed: int = 0) -> np.ndarray:
+        """The policy's, for encoded observations, masks and images as `read_request` gives them."""
         policy = self.policy
         with greedy(seed, self.device):
-            return torch.cat([policy(part)["action"].cpu() for part in self._parts(request)]).numpy()
+            return torch.cat([policy(part)["action"].cpu() for part in self._parts(request, images)]).numpy()
 
     @torch.no_grad()
-    def values(self, request: Arrays, actions: np.ndarray) -> np.ndarray:
+    def values(self, request: Arrays, images: Images, actions: np.ndarray) -> np.ndarray:
         """The critic's, or NaN without one."""
         if (critic := self.critic) is None:
             return np.full(len(actions), np.nan, np.float32)
-        parts = self._parts(request | {"action": actions})
+        parts = self._parts(request | {"action": actions}, images)
         with greedy(0, self.device):
             values = torch.cat([critic(part).reshape(len(part)).cpu() for part in parts])
         return values.numpy() * self.run.cell.reward_unit
 
-    def _parts(self, arrays: Arrays) -> Sequence[TensorDictBase]:
-        return TensorDict(arrays, len(arrays["observation"]), device=self.device).split(ROWS_AT_ONCE)
+    def _parts(self, arrays: Arrays, images: Images) -> Iterator[TensorDictBase]:
+        rows = TensorDict(arrays, len(arrays["observation"]), device=self.device)
+        return in_parts(rows, images, ROWS_AT_ONCE)
 
     def steps(self) -> Steps:
         """The logs that it was trained on."""

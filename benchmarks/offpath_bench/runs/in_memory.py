@@ -187,8 +187,15 @@ def _judge(run: Run, record: Record, dataset: Dataset, poll: Callable[[], None])
     assert run.cell.fqe is not None
     policy = record.blueprint.blank_policy(CPU)
     policy.load_state_dict(record.final_weights)
+    images = {column: each.numpy(force=True) for column, each in dataset.images.items()}
     estimate = estimate_value(
-        dataset.steps.cpu(), policy, run.task, seed=run.seed, report=lambda share: poll(), **run.cell.fqe
+        dataset.steps.cpu(),
+        policy,
+        run.task,
+        images=images,
+        seed=run.seed,
+        report=lambda share: poll(),
+        **run.cell.fqe,
     )
     figures = {
         name: getattr(estimate, name) for name in ("fqe_estimate", "far_actions", "data_discounted_return")

@@ -50,14 +50,14 @@ class Hearing:
         return judgement, decide(judgement, self.judged_on)
 
 
-def deciding_of(contents: Contents, seed: int) -> Decide:
-    return lambda rows: torch.from_numpy(contents.actions(rows.numpy(), seed))
+def deciding_of(contents: Contents, steps: Steps, seed: int) -> Decide:
+    return lambda rows: torch.from_numpy(contents.actions(rows.numpy(), steps.images, seed))
 
 
 def of_function(function: Callable[[pd.DataFrame], Any], logs: Logs) -> Hearing:
     def ask(rows: TensorDictBase) -> torch.Tensor:
         masks = rows["action_mask"].numpy() if "action_mask" in rows else None
-        answers = function(as_frame(rows["observation"].numpy(), masks, logs))
+        answers = function(as_frame(rows["observation"].numpy(), masks, logs, logs.steps.images))
         return torch.tensor(read_answers(answers, masks, logs, len(rows)))
 
     if not logs.has_reward:
@@ -76,10 +76,10 @@ def of_run(contents: Contents, source: Any, reading: Reading, seed: int, report:
     if source is not None:
         steps, judged_on = _unseen(contents, source, reading)
     elif "held_out" in contents.extras:
-        steps, judged_on = Steps(**contents.extras["held_out"]), "held_out"
+        steps, judged_on = Steps.of_arrays(contents.extras["held_out"]), "held_out"
     else:
         steps, judged_on = _own_steps(contents, report), "training"
-    return Hearing(deciding_of(contents, seed), steps, spaces.actions, judged_on)
+    return Hearing(deciding_of(contents, steps, seed), steps, spaces.actions, judged_on)
 
 
 def endless_estimate(contents: Contents, steps: Steps, settings: Judging, report: OnProgress) -> Estimate:
@@ -87,6 +87,7 @@ def endless_estimate(contents: Contents, steps: Steps, settings: Judging, report
         as_tensordict(steps),
         contents.on_cpu().policy,
         contents.task,
+        images=steps.images,
         report=report,
         **settings.model_dump(exclude={"horizon"}),
     )

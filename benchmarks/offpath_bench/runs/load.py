@@ -59,7 +59,7 @@ def _check_mask(policy: StandardizedPolicy, args: tuple[Any, ...], kwargs: dict[
     rows: TensorDictBase = args[0] if args else kwargs["tensordict"]
     if (mask := rows.get("action_mask", None)) is None:
         return
-    shape = (*rows["observation"].shape[:-1], policy.mask_size)
+    shape = (*policy.batch_shape(rows), policy.mask_size)
     if mask.dtype != torch.bool or mask.shape != shape:
         raise ValueError(
             f"'action_mask' must be torch.bool of shape {shape}, got {mask.dtype} of {tuple(mask.shape)}"

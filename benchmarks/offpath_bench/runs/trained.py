@@ -55,15 +55,16 @@ class TrainedRun:
         `frame` has the log's observation columns, and those of its action mask if it had one. `seed` decides
         the draws of a policy that samples, such as BCQ's. An unknown category raises a `ValueError`.
         """
-        request, contents = read_request(frame, self._logs), self._contents
-        actions = contents.actions(request, seed)
+        (request, images), contents = read_request(frame, self._logs), self._contents
+        actions = contents.actions(request, images, seed)
         answers, nearness = as_labels(actions, self._logs), self._nearness
         far = (
-            nearness.is_far(request["observation"])
+            nearness.is_far(request["observation"], images)
             if nearness
             else pd.array([None] * len(actions), "boolean")
         )
-        for name, column in {"critic_value": contents.values(request, actions), "far_from_data": far}.items():
+        values = contents.values(request, images, actions)
+        for name, column in {"critic_value": values, "far_from_data": far}.items():
             answers[next(name + "_" * n for n in count() if name + "_" * n not in answers)] = column
         return answers.set_axis(frame.index if isinstance(frame, pd.DataFrame) else range(len(answers)))
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from offpath_bench.evaluation.evidence import Decide
 from offpath_bench.evaluation.judgement import Judgement, judge
 from offpath_bench.evaluation.seen import with_seen
 from offpath_bench.evaluation.tables import estimates_table
@@ -71,17 +72,24 @@ class Outcome:
 def conclude(
     plan: Plan, trained: Sequence[Contents], remember: Remember = lambda name, kind, work: work()
 ) -> Outcome:
-    settings, policies = plan.settings, [deciding_of(each, plan.settings.seed) for each in trained]
+    settings = plan.settings
+
+    def policy(index: int, part: str) -> Decide:
+        return deciding_of(trained[index], plan.horizons[part].evidence.steps, settings.seed)
 
     def screening() -> list[Screened | None]:
         sound = [index for index, each in enumerate(trained) if each.result.status == "ok"]
         with progress_of("comparing the candidates") as report:
-            found = screen(plan.horizons["choice"], [policies[each] for each in sound], settings, report)
+            found = screen(
+                plan.horizons["choice"], [policy(each, "choice") for each in sound], settings, report
+            )
         return [found[sound.index(index)] if index in sound else None for index in range(len(trained))]
 
     def judging() -> Judgement:
         with progress_of(f"judging {plan.candidates[chosen].name}") as report:
-            return judge(plan.horizons["verdict"], policies[chosen], settings.updates, settings.seed, report)
+            return judge(
+                plan.horizons["verdict"], policy(chosen, "verdict"), settings.updates, settings.seed, report
+            )
 
     screened = remember("screening", list[Screened | None], screening)
     chosen = choose(screened)

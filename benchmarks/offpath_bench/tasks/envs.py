@@ -41,7 +41,10 @@ def task_specs(task: Task) -> tuple[Composite, TensorSpec]:
 
 
 def space_specs(spaces: Spaces, masked: bool = False) -> tuple[Composite, TensorSpec]:
-    observations, actions = Composite(observation=Unbounded((spaces.observation_size,))), spaces.actions
+    images = {key: Bounded(0, 255, shape, dtype=torch.uint8) for key, shape in spaces.image_shapes.items()}
+    observations, actions = Composite(images), spaces.actions
+    if spaces.vector_size:
+        observations["observation"] = Unbounded((spaces.vector_size,))
     if masked:
         observations["action_mask"] = Binary(actions.choices, dtype=torch.bool)
     if actions.choices:

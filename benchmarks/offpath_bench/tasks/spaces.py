@@ -1,6 +1,6 @@
 """The shapes of a policy's inputs and outputs, as plain data that loads without torch."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -51,17 +51,40 @@ class Actions:
 class Spaces:
     observation_size: int
     actions: Actions
+    # The columns of the observations that stand for an image, each with the image's shape.
+    images: tuple[tuple[int, tuple[int, ...]], ...] = ()
+
+    @property
+    def vector_size(self) -> int:
+        return self.observation_size - len(self.images)
+
+    @property
+    def image_shapes(self) -> dict[str, tuple[int, ...]]:
+        """By the keys under which a policy takes them."""
+        return {image_key(place): shape for place, (_, shape) in enumerate(self.images)}
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if name != "images" or value}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         choices, low, high = (stored["actions"][key] for key in ("choices", "low", "high"))
-        return cls(stored["observation_size"], Actions(choices=choices, low=tuple(low), high=tuple(high)))
+        images = tuple((column, tuple(shape)) for column, shape in stored.get("images", ()))
+        return cls(
+            stored["observation_size"], Actions(choices=choices, low=tuple(low), high=tuple(high)), images
+        )
 
     def fits(self, other: Self) -> bool:
         """Whether a policy for these can act in `other`, once its actions are clipped."""
         own, theirs = self.actions, other.actions
         alike = (self.observation_size, len(own.low)) == (other.observation_size, len(theirs.low))
-        return alike and (own.choices or 0) <= (theirs.choices or 0)
+        return alike and self.images == other.images and (own.choices or 0) <= (theirs.choices or 0)
 
     def __str__(self) -> str:
-        return f"observations of {self.observation_size} numbers, and actions that are {self.actions}"
+        images = "".join(f"an image of {' × '.join(map(str, shape))} and " for _, shape in self.images)
+        return f"observations of {images}{self.vector_size} numbers, and actions that are {self.actions}"
+
+
+def image_key(place: int) -> str:
+    return f"pixels_{place + 1}" if place else "pixels"

@@ -42,9 +42,11 @@ class Member:
         policy = self.agent.policy
         tensors = list(policy.state_dict().values())
         # Weights that are finite but huge can still overflow on the way to an action.
-        if "observation" in policy.in_keys and batch.get("action", torch.tensor(0)).is_floating_point():
+        if {"observation", "pixels"} & {*policy.in_keys} and batch.get(
+            "action", torch.tensor(0)
+        ).is_floating_point():
             observations = batch.select(*policy.in_keys, strict=False).reshape(-1)[:PROBED_ROWS]
-            with torch.no_grad(), greedy(0, observations["observation"].device):
+            with torch.no_grad(), greedy(0, batch["action"].device):
                 tensors.append(policy(observations)["action"])
         return bool(torch.stack([each.isfinite().all() for each in tensors]).all())
 

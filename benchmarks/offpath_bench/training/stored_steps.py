@@ -10,6 +10,7 @@ from torch import Tensor
 from offpath.data.boundaries import find_links
 from offpath_bench.algorithms.agent import Agent
 from offpath_bench.data.dataset import UNLEARNED_KEYS, Dataset
+from offpath_bench.data.seeing import with_images
 from offpath_bench.data.statistics import Statistics
 from offpath_bench.support.errors import UserError
 from offpath_bench.tasks.states import STATE_KEY
@@ -61,6 +62,7 @@ class StoredSteps(Source):
             done = steps["next", "done"].squeeze(-1)
             self.links = find_links(steps, done, torch.ones_like(done), ["observation"], "traj_ids", True)
         shapes = [*(each.shape[1:] for each in steps.values(True, True)), *self.noise.values()]
+        shapes += 2 * [each.shape[1:] for each in dataset.images.values()]
         rows = batch_size * (1 if self.offsets is None else len(self.offsets))
         self.blocks = Blocks[TensorDictBase](
             block_length(rows * sum(torch.Size(each).numel() for each in shapes))
@@ -111,6 +113,7 @@ class StoredSteps(Source):
         return -(-len(self.steps) * updates // self.growth)
 
     def standardized(self, drawn: TensorDictBase) -> TensorDictBase:
+        drawn = with_images(drawn, self.dataset.images)
         for key in ("observation", ("next", "observation")) if self.statistics else ():
             assert self.statistics is not None
             drawn[key] = (drawn[key] - self.statistics.mean) / self.statistics.std

@@ -186,7 +186,7 @@ def test_labels_that_pandas_changes_on_reading_are_found_or_warned_of(tmp_path):
     reading = Reading(categorical="obs_0", missing="indicate")
     logs = read_logs(path, reading)
     with pytest.warns(UserWarning, match=r"'obs_1'.*keep_default_na=False"):
-        request = read_request(pd.read_csv(path), LogsRecipe.of(logs, path, reading, "none"))
+        request, _ = read_request(pd.read_csv(path), LogsRecipe.of(logs, path, reading, "none"))
     assert request["observation"][:, :2].tolist() == logs.steps.observations[:, :2].tolist()
 
 

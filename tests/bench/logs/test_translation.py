@@ -72,7 +72,7 @@ def test_a_frame_reads_back_as_its_arrays(wards):
     cells = pd.Series(wards * 8, dtype=object)
     logs = read(visits(ward=cells, next_ward=cells.shift(-1)), masks=MASKS, categorical=["ward"])
     expected = {"observation": logs.steps.observations, "action_mask": logs.steps.action_masks}
-    np.testing.assert_equal(read_request(frame_of(logs), logs), expected)
+    np.testing.assert_equal(read_request(frame_of(logs), logs)[0], expected)
 
 
 @pytest.mark.parametrize("action", [["move"], ["dose"], ["dose", "move"], ["rate"], ["rate", "dose"]])

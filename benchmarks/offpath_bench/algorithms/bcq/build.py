@@ -3,7 +3,7 @@
 from offpath import BCQLoss
 from offpath_bench.algorithms.agent import Agent, Context
 from offpath_bench.algorithms.bcq.spec import BCQOptions
-from offpath_bench.algorithms.builders import adam, first_critic, target_updater
+from offpath_bench.algorithms.builders import adam, after_encoder, first_critic, target_updater
 
 
 def build(context: Context[BCQOptions]) -> Agent:
@@ -26,7 +26,7 @@ def build(context: Context[BCQOptions]) -> Agent:
         policy=loss.policy(),
         optimizer=adam(loss.parameters(), options.learning_rate),
         target_updater=target_updater(loss, options.target_rate),
-        critic=first_critic(loss),
+        critic=after_encoder(loss, first_critic(loss)),
         noise={
             "vae_noise": (latent,),
             "actor_noise": (latent,),

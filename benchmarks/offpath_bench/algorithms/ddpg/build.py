@@ -25,14 +25,15 @@ class Critic(nn.Module):
         self.embed = FeatureMLP(specs.features, [], first, after=[nn.ReLU()])
         self.head = nn.Sequential(*relu_layers([first + len(self.actions.center), *(rest or [first]), 1]))
 
-    def forward(self, observation: Tensor, action: Tensor) -> Tensor:
-        return self.head(torch.cat([self.embed(observation), self.actions.normalize(action)], dim=-1))
+    def forward(self, *inputs: Tensor) -> Tensor:
+        *observations, action = inputs
+        return self.head(torch.cat([self.embed(*observations), self.actions.normalize(action)], dim=-1))
 
 
 def build(context: Context[DDPGOptions]) -> Agent:
     options, specs = context.options, read_specs(context.observation_spec, context.action_spec)
     actor = deterministic_actor(specs, options.hidden).to(context.device)
-    critic = ValueOperator(Critic(specs, options.hidden), in_keys=["observation", "action"]).to(
+    critic = ValueOperator(Critic(specs, options.hidden), in_keys=[*specs.observation_keys, "action"]).to(
         context.device
     )
     loss = DDPGLoss(actor, critic, delay_actor=True, delay_value=True)

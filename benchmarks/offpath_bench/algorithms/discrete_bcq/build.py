@@ -2,7 +2,7 @@
 
 from offpath import DiscreteBCQLoss
 from offpath_bench.algorithms.agent import Agent, Context
-from offpath_bench.algorithms.builders import Annealing, adam, chosen, target_updater
+from offpath_bench.algorithms.builders import Annealing, adam, after_encoder, chosen, target_updater
 from offpath_bench.algorithms.discrete_bcq.spec import DiscreteBCQOptions
 
 
@@ -23,5 +23,7 @@ def build(context: Context[DiscreteBCQOptions]) -> Agent:
         optimizer=optimizer,
         scheduler=Annealing(optimizer, context.updates) if options.anneal else None,
         target_updater=target_updater(loss, options.target_rate),
-        critic=lambda rows: chosen(loss.qvalue_network(rows)["action_value"], rows["action"]),
+        critic=after_encoder(
+            loss, lambda rows: chosen(loss.qvalue_network(rows)["action_value"], rows["action"])
+        ),
     )

@@ -4,6 +4,8 @@ TorchRL's `DiscreteIQLLoss` cannot be traced with the loop over critics that a C
 the stored action's Q itself, and `IQLLoss` serves. No other Q is read, so a mask concerns the actor alone.
 """
 
+from copy import deepcopy
+
 from tensordict.nn import TensorDictModule, TensorDictSequential
 from torch import Tensor
 
@@ -30,4 +32,5 @@ def build(context: Context[IQLOptions]) -> Agent:
         for _ in range(2)
     ]
     policy = TensorDictSequential(actor[0], best_allowed(specs, "logits"))
-    return iql_agent(context, actor, critics, value, policy, options.inverse_temperature)
+    # V gets its own copy of any encoder, since in IQL the actor must not change the values.
+    return iql_agent(context, actor, critics, deepcopy(value), policy, options.inverse_temperature)

@@ -32,6 +32,8 @@ def assemble(
 ) -> Logs:
     selection, rows = parts.selection, gather(parts)
     reading, facts = selection.reading, selection.facts
+    if task and rows.images:
+        raise UserError(f"its observations hold images, and {task.name}'s do not")
     if facts.encoding is not None:
         # An import's rows are steps already.
         reading = reading.model_copy(update={"layout": reading.layout or "steps"})
@@ -62,6 +64,8 @@ def assemble(
     actions = adopted or find_actions(rows, reading, facts, task, discrete)
     masks = find_masks(rows, actions, ends, ~lacking & ~terminated)
     groups = rows.values.get("group")
+    starts = np.cumsum([0, *(len(each.encoded_names("")) for each in inputs)]).tolist()
+    images = {starts[column] if inputs else column: each for column, each in rows.images.items()}
     steps = Steps(
         own,
         actions.values,
@@ -72,12 +76,15 @@ def assemble(
         *masks,
         find_propensities(rows, actions),
         None if groups is None else pd.factorize(groups)[0],
+        images=images,
     )
     _close_ledger(rows, steps, reading)
     names = rows.names | facts.names
     return Logs(
         steps=steps,
-        spaces=Spaces(own.shape[1], actions.space),
+        spaces=Spaces(
+            own.shape[1], actions.space, tuple((column, each.shape[1:]) for column, each in images.items())
+        ),
         actions_from=actions.origin,
         observation_names=names["observation"],
         action_names=names["action"],

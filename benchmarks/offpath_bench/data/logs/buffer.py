@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from torchrl.data import Composite, TensorDictReplayBuffer, TensorSpec, TensorStorage
@@ -11,6 +12,7 @@ from offpath_bench.data.logs.loaded import ReadLogs, read_for
 from offpath_bench.data.logs.reading import Reading
 from offpath_bench.data.logs.summary import summarize
 from offpath_bench.data.logs.tensors import as_tensordict
+from offpath_bench.data.seeing import as_tensors, with_images
 from offpath_bench.tasks.envs import space_specs
 
 
@@ -40,4 +42,6 @@ def load(
     buffer = TensorDictReplayBuffer(
         storage=TensorStorage(steps), writer=ImmutableDatasetWriter(), sampler=sampler, batch_size=batch_size
     )
+    if logs.steps.images:
+        buffer.append_transform(partial(with_images, images=as_tensors(logs.steps.images)))
     return LoadedLogs(buffer, *space_specs(logs.spaces, masked=bool(logs.mask_names)), summarize(logs), read)

@@ -1,7 +1,7 @@
 """Checked logs, cut into episodes."""
 
 import hashlib
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -9,12 +9,15 @@ from typing import Any, Self
 import numpy as np
 
 from offpath_bench.data.logs.encoding import Encoding
+from offpath_bench.data.logs.images import Images, fingerprints
 from offpath_bench.data.logs.ledger import Ledger
 from offpath_bench.data.logs.provenance import Provenance
 from offpath_bench.support.files import replacing, require_format
 from offpath_bench.tasks.spaces import Spaces
 
 FORMAT_VERSION = 1
+IMAGES_PREFIX = "images_"
+OBSERVATIONS = ("observations", "next_observations")
 
 
 def step_numbers(ends: np.ndarray) -> np.ndarray:
@@ -41,6 +44,7 @@ class Steps:
     propensities: np.ndarray | None = None
     # The number of the row's group, such as a patient, which ties episodes together.
     groups: np.ndarray | None = None
+    images: Images = field(default_factory=dict)
 
     @cached_property
     def lengths(self) -> np.ndarray:
@@ -82,14 +86,35 @@ class Steps:
         lengths = self.lengths[indices]
         shifts = self.lengths.cumsum()[indices] - lengths.cumsum()
         rows = np.arange(lengths.sum()) + np.repeat(shifts, lengths)
-        return type(self)(**{name: array[rows] for name, array in self.arrays().items()})
+        chosen, images = {name: array[rows] for name, array in self._by_row().items()}, {}
+        for column, stored in self.images.items():
+            numbers = [chosen[name][:, column] for name in OBSERVATIONS if name in chosen]
+            used = np.unique(np.nan_to_num(numbers))
+            for own in numbers:
+                own[:] = np.where(np.isnan(own), np.nan, used.searchsorted(own))
+            images[column] = stored[used.astype(int)]
+        return type(self)(**chosen, images=images)
+
+    def by_content(self, observations: np.ndarray) -> np.ndarray:
+        """With each image's fingerprint for its number, which depends on the order of reading."""
+        found = observations.astype(np.float64) if self.images else observations
+        for column, prints in self._fingerprints.items():
+            known = ~np.isnan(found[:, column])
+            found[known, column] = prints[found[known, column].astype(int)]
+        return found
+
+    @cached_property
+    def _fingerprints(self) -> dict[int, np.ndarray]:
+        return {column: fingerprints(each) for column, each in self.images.items()}
 
     @cached_property
     def sha256(self) -> str:
         digest = hashlib.sha256()
-        for name, array in self.arrays().items():
+        for name, array in self._by_row().items():
             digest.update(f"{name}{array.shape}".encode())
-            digest.update(np.ascontiguousarray(array).data)
+            digest.update(
+                np.ascontiguousarray(self.by_content(array) if name in OBSERVATIONS else array).data
+            )
         return digest.hexdigest()
 
     def save(self, path: Path) -> None:
@@ -100,10 +125,20 @@ class Steps:
     def load(cls, path: Path) -> Self:
         with np.load(path, allow_pickle=False) as arrays:
             require_format(path, arrays["format_version"].item(), FORMAT_VERSION)
-            return cls(**{name: arrays[name] for name in arrays.files if name != "format_version"})
+            return cls.of_arrays({name: arrays[name] for name in arrays.files if name != "format_version"})
+
+    @classmethod
+    def of_arrays(cls, arrays: dict[str, Any]) -> Self:
+        names = {name: name.removeprefix(IMAGES_PREFIX) for name in arrays if name.startswith(IMAGES_PREFIX)}
+        images = {int(column): arrays[name] for name, column in names.items()}
+        return cls(**{name: array for name, array in arrays.items() if name not in names}, images=images)
 
     def arrays(self) -> dict[str, Any]:
-        return {each.name: array for each in fields(self) if (array := getattr(self, each.name)) is not None}
+        return self._by_row() | {f"{IMAGES_PREFIX}{column}": each for column, each in self.images.items()}
+
+    def _by_row(self) -> dict[str, Any]:
+        names = (each.name for each in fields(self))
+        return {name: array for name in names if isinstance(array := getattr(self, name), np.ndarray)}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -85,7 +85,7 @@ class LogsRecipe:
     @property
     def identity(self) -> dict[str, Any]:
         labels = {"encoding": asdict(self.encoding)} if self.encoding else {}
-        return {"sha256": self.sha256, "spaces": asdict(self.spaces), **labels}
+        return {"sha256": self.sha256, "spaces": self.spaces.identity, **labels}
 
     @property
     def reward_scale(self) -> float:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from offpath_bench.data.logs.columns.roles import FLAGS
 from offpath_bench.data.logs.encoding import Label
+from offpath_bench.data.logs.images import Images
 from offpath_bench.data.logs.ledger import Ledger
 from offpath_bench.data.tables.table import Place
 from offpath_bench.support.errors import UserError
@@ -29,6 +30,7 @@ class Rows:
     # Columns of times that have no role, by their names.
     clocks: dict[str, np.ndarray] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    images: Images = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.values["row"])

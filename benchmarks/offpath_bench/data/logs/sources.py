@@ -118,7 +118,7 @@ def _read_file(path: Path, selection: Selection) -> Iterable[Table]:
         case "JSON":
             return [read_json(path, selection)]
         case "NumPy":
-            return [arrays.read_npz(path, selection)]
+            return arrays.read_npz(path, selection)
         case "HDF5":
             return arrays.read_hdf5(path, selection)
     raise UserError(

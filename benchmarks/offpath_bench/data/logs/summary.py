@@ -12,7 +12,8 @@ def summarize(logs: Logs) -> dict[str, Any]:
     """Steps, lengths and returns count each step, the dropped ones too, except `training_mean_return`."""
     steps, returns = logs.steps, logs.steps.returns()
     terminated, dropped = int(steps.terminated.sum()), int(steps.dropped.sum())
-    observations = _ranges(logs.encoding.encoded_names(logs.observation_names), steps.observations)
+    ranges = _ranges(logs.encoding.encoded_names(logs.observation_names), steps.observations)
+    observations = [each for column, each in enumerate(ranges) if column not in steps.images]
     actions = _ranges(action_columns(logs), steps.actions.reshape(len(steps.actions), -1))
     columns = [*observations, *actions, *_ranges(["reward"], steps.rewards[:, None]) * logs.has_reward]
     inputs = zip(logs.observation_names, logs.encoding.inputs, strict=False)
@@ -40,6 +41,7 @@ def summarize(logs: Logs) -> dict[str, Any]:
         "groups": None if steps.groups is None else int(steps.groups.max()) + 1,
         "has_propensities": steps.propensities is not None,
         "observations": observations,
+        "images": {ranges[column]["name"]: list(shape) for column, shape in logs.spaces.images},
         "actions": actions,
         "constant_columns": [each["name"] for each in columns if each["min"] == each["max"]],
         "ignored_columns": logs.ignored,

@@ -1,7 +1,8 @@
 """What every container gives."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -16,6 +17,8 @@ from offpath_bench.support.errors import UserError
 # A float32, with room for the copies that reading and training make.
 BYTES_PER_VALUE = 4 * 3
 
+# A stored array's shape and type.
+Header = tuple[tuple[int, ...], np.dtype]
 # From a row's index to what the user would call it.
 Place = Callable[[int], str]
 # How a CSV gives a column: as it is written, or else as numbers where it can. "float32" saves
@@ -77,10 +80,18 @@ def is_ragged(cells: np.ndarray) -> bool:
     return cells.dtype == object and any(map(pd.api.types.is_list_like, cells.flat))
 
 
-def require_memory(values: int) -> None:
-    needed, free = values * BYTES_PER_VALUE, psutil.virtual_memory().available
+def require_room(headers: Iterable[Header]) -> None:
+    """Bytes in three dimensions or more are taken for images, which stay bytes."""
+    sizes = Counter[bool]()
+    for shape, dtype in headers:
+        sizes[dtype == np.uint8 and len(shape) > 2] += math.prod(shape)
+    require_memory(sizes[False], sizes[True])
+
+
+def require_memory(values: int, pixels: int = 0) -> None:
+    needed, free = values * BYTES_PER_VALUE + pixels, psutil.virtual_memory().available
     if needed > free:
         raise UserError(
-            f"its {values:,} values need about {needed / 1e9:,.1f} GB of memory, "
+            f"its {values + pixels:,} values need about {needed / 1e9:,.1f} GB of memory, "
             f"and {free / 1e9:,.1f} GB is free"
         )

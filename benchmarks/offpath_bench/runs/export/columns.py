@@ -1,12 +1,22 @@
 """How an exported program is given the user's columns, and how it answers. Plain data."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from offpath_bench.data.logs.encoding import Encoding, Input, Label
 from offpath_bench.data.logs.recipe import LogsRecipe
+from offpath_bench.data.logs.translation import image_names
+
+
+def other_columns(logs: LogsRecipe) -> LogsRecipe:
+    """Without the images, which a program takes as inputs of their own."""
+    pictured = image_names(logs).values()
+    kept = [place for place, name in enumerate(logs.observation_names) if name not in pictured]
+    inputs = tuple(logs.encoding.inputs[place] for place in kept) if logs.encoding.inputs else ()
+    names = [logs.observation_names[place] for place in kept]
+    return replace(logs, observation_names=names, encoding=replace(logs.encoding, inputs=inputs))
 
 
 def describe_columns(logs: LogsRecipe) -> dict[str, Any]:

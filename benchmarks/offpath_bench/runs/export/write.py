@@ -14,16 +14,17 @@ from torch import nn
 
 from offpath_bench.algorithms.blueprint import StandardizedPolicy
 from offpath_bench.data.logs.recipe import LogsRecipe
+from offpath_bench.data.logs.translation import image_names
 from offpath_bench.runs.contents import Contents
 from offpath_bench.runs.export.checks import name_checks
-from offpath_bench.runs.export.columns import describe_columns
-from offpath_bench.runs.export.programs import EncodedPolicy, MaskedPolicy, TensorPolicy
+from offpath_bench.runs.export.columns import describe_columns, other_columns
+from offpath_bench.runs.export.programs import EncodedPolicy, ImagesFirst, MaskedPolicy, TensorPolicy
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.files import replacing
 from offpath_bench.support.streams import greedy
 
 FORMAT_VERSION = 2
-# A policy without masks or an encoding is called as it always was.
+# A policy without masks, images or an encoding is called as it always was.
 PLAIN_FORMAT_VERSION = 1
 METADATA_NAME = "offpath.json"
 # A size that no layer is likely to share, so that the tracer does not tie the two together.
@@ -35,15 +36,19 @@ def export_policy(contents: Contents, path: Path) -> dict[str, Any]:
     run, spaces, policy = contents.run, contents.task.spaces, contents.policy
     if spaces is None or not isinstance(policy, StandardizedPolicy):
         raise UserError(
-            f"only a policy on vector observations can be exported, and this one is for {run.cell.task}"
+            f"only a policy on vectors or images can be exported, and this one is for {run.cell.task}"
         )
     plain, logs, is_onnx = (
         TensorPolicy(policy, spaces.actions),
         run.cell.dataset,
         path.suffix.lower() == ".onnx",
     )
-    inputs = {"observation": (spaces.observation_size,), "noise": plain.noise_shape}
-    shapes = {name: shape for name, shape in inputs.items() if shape}
+    inputs = {**spaces.image_shapes, "observation": (spaces.vector_size,), "noise": plain.noise_shape}
+    shapes = {name: shape for name, shape in inputs.items() if shape and all(shape)}
+    pictured = {}
+    if isinstance(logs, LogsRecipe) and spaces.images:
+        pictured = {"format_version": FORMAT_VERSION, "image_names": list(image_names(logs).values())}
+        logs = other_columns(logs)
     metadata = {
         "format_version": PLAIN_FORMAT_VERSION,
         "algorithm": run.cell.algorithm,
@@ -51,19 +56,22 @@ def export_policy(contents: Contents, path: Path) -> dict[str, Any]:
         "actions": asdict(spaces.actions),
         "observation_names": logs.observation_names if isinstance(logs, LogsRecipe) else None,
         "action_names": logs.action_names if isinstance(logs, LogsRecipe) else None,
-    }
+    } | pictured
     module: nn.Module = plain
     if isinstance(logs, LogsRecipe) and (logs.encoding or logs.mask_names):
         module = (MaskedPolicy if logs.mask_names else EncodedPolicy)(plain, logs, is_onnx)
-        shapes["observation"] = (len(logs.observation_names),)
+        if logs.observation_names:
+            shapes["observation"] = (len(logs.observation_names),)
         if logs.mask_names:
             shapes["action_mask"] = (policy.mask_size,)
         metadata |= {"format_version": FORMAT_VERSION, **describe_columns(logs)}
+    dtypes = {"action_mask": torch.bool} | dict.fromkeys(spaces.image_shapes, torch.uint8)
     examples = tuple(
-        torch.zeros(EXAMPLE_BATCH, *shape, dtype=torch.bool if name == "action_mask" else None)
-        for name, shape in shapes.items()
+        torch.zeros(EXAMPLE_BATCH, *shape, dtype=dtypes.get(name)) for name, shape in shapes.items()
     )
-    any_batch = ({0: torch.export.Dim("batch")},) * len(examples)
+    any_batch: tuple[Any, ...] = ({0: torch.export.Dim("batch")},) * len(examples)
+    if spaces.images:
+        module, any_batch = ImagesFirst(module, spaces), (any_batch,)
     with greedy(0), _quiet(), replacing(path) as scratch:
         program = torch.export.export(module.eval(), examples, dynamic_shapes=any_batch)
         if is_onnx:

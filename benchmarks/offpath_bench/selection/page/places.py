@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse, stats
 
 from offpath_bench.data.logs.dataset import Steps, step_numbers
-from offpath_bench.data.logs.translation import Columns, as_frame
+from offpath_bench.data.logs.translation import Columns, as_frame, image_names
 from offpath_bench.selection.page.bands import Bands
 from offpath_bench.selection.page.differences import Difference
 
@@ -76,8 +76,10 @@ class _Variance:
 
 def _observation_bands(steps: Steps, columns: Columns) -> Iterator[Bands]:
     frame, names = as_frame(steps.observations, None, columns), columns.observation_names
+    pictured = image_names(columns).values()
     for name, each in zip(names, columns.encoding.inputs_for(names), strict=True):
-        yield Bands.of(name, frame[name].to_numpy(), bool(each.categories))
+        if name not in pictured:
+            yield Bands.of(name, frame[name].to_numpy(), bool(each.categories))
 
 
 def _breakdown(difference: Difference, bands: Bands, weights: np.ndarray) -> Breakdown:

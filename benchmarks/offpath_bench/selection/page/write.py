@@ -56,7 +56,8 @@ def _differences(outcome: Outcome) -> dict[str, Any]:
     logs, steps = outcome.plan.logs, outcome.plan.steps("verdict")
     masks = steps.action_masks
     request = {"observation": steps.observations} | ({} if masks is None else {"action_mask": masks})
-    difference = difference_of(steps.actions, outcome.best.actions(request, outcome.plan.settings.seed), logs)
+    actions = outcome.best.actions(request, steps.images, outcome.plan.settings.seed)
+    difference = difference_of(steps.actions, actions, logs)
     amounts = [] if isinstance(difference, ChoiceDifference) else difference.amounts()
     return {
         "difference": difference,

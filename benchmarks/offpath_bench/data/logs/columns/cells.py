@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from offpath_bench.data.logs.columns.roles import FLAGS, IDS, MASKS, VECTORS
+from offpath_bench.data.logs.images import LARGEST_MATRIX, SHORTEST_SIDE
 from offpath_bench.data.tables.labels import holds_words
 from offpath_bench.data.tables.notation import is_number
 from offpath_bench.data.tables.table import Place, Table, is_ragged
@@ -14,14 +15,11 @@ from offpath_bench.data.tables.times import compact_dates, seconds
 from offpath_bench.data.tables.vectors import holds_vectors
 from offpath_bench.support.errors import UserError
 
-# A larger matrix is an image, of which a flat vector would make poor use.
-MAX_MATRIX_SIZE = 1024
-
 
 def read_cells(table: Table, name: str, role: str, categorical: bool) -> np.ndarray:
     """Numbers, or objects where the cells are labels or dates."""
     cells = table.columns[name]
-    require_no_image(name, cells.shape)
+    require_small(name, cells.shape)
     if cells.dtype.kind in "biuf":
         return cells
     if not is_ragged(cells) and not (cells.dtype == object and holds_vectors(cells.ravel())):
@@ -34,12 +32,14 @@ def read_cells(table: Table, name: str, role: str, categorical: bool) -> np.ndar
     return table.numbers(name, is_flag, advice if role in VECTORS and not _looks_measured(cells) else "")
 
 
-def require_no_image(name: str, shape: tuple[int, ...]) -> None:
+def require_small(name: str, shape: tuple[int, ...]) -> None:
+    """A flat vector would make poor use of a larger matrix."""
     size = math.prod(shape[1:])
-    if not size or size > max(MAX_MATRIX_SIZE, *shape[1:], 1):
+    if not size or size > max(LARGEST_MATRIX, *shape[1:], 1):
         raise UserError(
-            f"{name!r} has shape {shape}; a step holds a number, a vector or a matrix of up to "
-            f"{MAX_MATRIX_SIZE:,} numbers. Images are not supported; choose other columns with --column"
+            f"{name!r} has shape {shape}; a step holds a number, a vector, a matrix of up to "
+            f"{LARGEST_MATRIX:,} numbers, or in its observation an image, with sides of "
+            f"{SHORTEST_SIDE} or more and up to {SHORTEST_SIDE} channels. Choose other columns with --column"
         )
 
 

@@ -31,6 +31,8 @@ def gather(parts: Parts) -> Rows:
     _require_widths(parts, names)
     values = {"row": np.arange(count), "part": np.arange(len(parts)).repeat(np.diff(parts.starts))}
     rows = Rows(values, names, {}, parts.place, Ledger(Tally()), _clocks(parts), parts.warnings)
+    starts = np.cumsum([0, *parts.widths["observation"].values()]).tolist()
+    rows.images = {starts[place]: store.images() for place, store in sorted(parts.selection.images.items())}
     declared = _declared_categorical(parts)
     _gather_vectors(
         parts, rows, [role for role in ("observation", "next_observation") if role in names], declared

@@ -13,6 +13,7 @@ from offpath_bench.data.logs.columns.lengths import Columns, even_out
 from offpath_bench.data.logs.columns.roles import ignored, listed
 from offpath_bench.data.logs.columns.selection import Chosen, Selection
 from offpath_bench.data.logs.columns.stacks import unstacked
+from offpath_bench.data.logs.images import is_image
 from offpath_bench.data.tables.notation import Notation
 from offpath_bench.data.tables.table import Place, Table
 from offpath_bench.support.errors import UserError
@@ -31,6 +32,7 @@ class Parts:
         self.warnings: list[str] = []
         self.decimal = "."
         self._unused: dict[str, None] = {}
+        self._holds_images: dict[int, bool] = {}
         self._places: list[tuple[str, Place]] = []
 
     def __len__(self) -> int:
@@ -62,6 +64,7 @@ class Parts:
             table.columns.clear()
 
     def _add(self, table: Table, chosen: Chosen, prefix: str) -> None:
+        self._number_images(table, chosen)
         columns: Columns = {
             role: {name: read_cells(table, name, role, name in chosen.categorical) for name in own}
             for role, own in chosen.roles.items()
@@ -82,6 +85,16 @@ class Parts:
         self.starts.append(self.starts[-1] + count)
         self.categorical |= chosen.categorical
         self.decimal = table.notation.decimal
+
+    def _number_images(self, table: Table, chosen: Chosen) -> None:
+        for role in ("observation", "next_observation"):
+            for place, name in enumerate(chosen.roles.get(role, ())):
+                found = is_image(table.columns[name].shape[1:])
+                if found != self._holds_images.setdefault(place, found):
+                    held = "an image" if found else "no image"
+                    raise UserError(f"{table.where(name)(0)} holds {held}, unlike the first observation")
+                if found:
+                    table.columns[name] = self.selection.numbered(place, name, table.columns[name])
 
     def _add_spelled_starts(self, table: Table, chosen: Chosen, columns: Columns) -> None:
         """A column with such a name may hold something else, such as each episode's date."""

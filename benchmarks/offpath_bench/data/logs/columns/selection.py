@@ -3,6 +3,9 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from offpath_bench.data.logs.columns.roles import (
     IDS,
@@ -16,6 +19,7 @@ from offpath_bench.data.logs.columns.roles import (
     like,
 )
 from offpath_bench.data.logs.encoding import Encoding
+from offpath_bench.data.logs.images import ImageStore
 from offpath_bench.data.logs.provenance import Provenance
 from offpath_bench.data.logs.reading import Reading
 from offpath_bench.data.tables.table import Kind
@@ -60,6 +64,13 @@ class Selection:
         # Columns that a file's path gives it.
         self.constants: dict[str, str] = {}
         self._chosen: dict[tuple[str, ...], Chosen] = {}
+        # By the place of their column among the observation's, which is also that among the next one's.
+        self.images: dict[int, ImageStore] = {}
+
+    def numbered(self, place: int, name: str, images: Any) -> np.ndarray:
+        if place not in self.images:
+            self.images[place] = ImageStore(images.shape[1:])
+        return self.images[place].add(name, images)
 
     @property
     def given(self) -> Given:

@@ -8,6 +8,7 @@ import numpy as np
 
 from offpath_bench.data.logs.columns.lengths import LENGTHS
 from offpath_bench.data.logs.columns.roles import FLAGS, Roles
+from offpath_bench.data.logs.images import is_image
 from offpath_bench.data.tables.frames import as_cells
 from offpath_bench.data.tables.table import Table, is_ragged, steps_of
 from offpath_bench.support.errors import UserError
@@ -97,7 +98,11 @@ def _find_time_axis(table: Table, roles: Roles, shape: tuple[int, ...]) -> int:
 
 def _smoother_axis(observations: np.ndarray) -> int | None:
     """The one along which the observations change less, if no column says otherwise."""
-    if observations.dtype.kind not in "biuf" or 1 in observations.shape[:2]:
+    if (
+        observations.dtype.kind not in "biuf"
+        or 1 in observations.shape[:2]
+        or is_image(observations.shape[2:])
+    ):
         return None
     sample = np.nan_to_num(observations[:1000, :100].astype(float))
     sample /= sample.std((0, 1)) + 1e-12

@@ -4,6 +4,7 @@ import numpy as np
 
 from offpath_bench.data.logs.columns.roles import FLAGS
 from offpath_bench.data.logs.dataset import step_numbers
+from offpath_bench.data.logs.images import sketched
 from offpath_bench.data.logs.reading import OVERRULED
 from offpath_bench.data.logs.rows import Rows, above, below
 
@@ -123,7 +124,8 @@ class _Jumps:
     def __init__(self, rows: Rows) -> None:
         self.observations, self.following = rows.values["observation"], rows.values.get("next_observation")
         stride = len(rows) // SAMPLED_ROWS + 1
-        self.scale = np.nan_to_num(self.observations[::stride]).std(0) + 1e-12
+        self.images = rows.images
+        self.scale = np.nan_to_num(sketched(self.observations[::stride], self.images)).std(0) + 1e-12
         ends = rows.ending
         inside = np.flatnonzero(~ends & ~below(ends, True) & ~above(ends))[::stride]
         self.usual = float(self.apart(inside).mean()) + 1e-12 if len(inside) else np.inf
@@ -143,4 +145,5 @@ class _Jumps:
         return self._distance(self.following[upper], self.observations[lower])
 
     def _distance(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return np.linalg.norm(np.nan_to_num(first - second) / self.scale, axis=1)
+        apart = sketched(first, self.images) - sketched(second, self.images)
+        return np.linalg.norm(np.nan_to_num(apart) / self.scale, axis=1)

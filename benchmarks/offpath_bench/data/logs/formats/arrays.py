@@ -1,6 +1,5 @@
 """Named arrays: a NumPy archive, or HDF5 that is flat, as in D4RL, or has a group for each episode."""
 
-import math
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,29 +11,35 @@ import numpy as np
 from offpath_bench.data.logs.columns.roles import natural
 from offpath_bench.data.logs.columns.selection import Selection
 from offpath_bench.data.logs.formats import d3rlpy_files
+from offpath_bench.data.logs.images import is_image
 from offpath_bench.data.tables.frames import as_cells
-from offpath_bench.data.tables.table import Place, Table, from_zero, require_memory, steps_of
+from offpath_bench.data.tables.streams import StreamedArray
+from offpath_bench.data.tables.table import Header, Place, Table, from_zero, require_room, steps_of
 from offpath_bench.support.errors import UserError
 
 
-def read_npz(path: Path, selection: Selection) -> Table:
+def read_npz(path: Path, selection: Selection) -> Iterator[Table]:
     with zipfile.ZipFile(path) as archive, np.load(path, allow_pickle=False) as arrays:
         needed = {name for own in selection.among(arrays.files).roles.values() for name in own}
-        sizes = {}
+        headers, streamed = {}, {}
         for name in selection(arrays.files, ()).keys() & arrays.files:
-            with archive.open(f"{name}.npy") as member:
-                npy = np.lib.format
-                first = npy.read_magic(member) == (1, 0)
-                shape, _, kind = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(member)
+            member, npy = archive.open(f"{name}.npy"), np.lib.format
+            first = npy.read_magic(member) == (1, 0)
+            shape, is_fortran, kind = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(
+                member
+            )
             if not kind.hasobject:
-                sizes[name] = math.prod(shape)
+                headers[name] = shape, kind
             elif name in needed:
                 raise UserError(
                     f"{name!r} holds pickled objects, as a ragged array does, and nothing is unpickled. "
                     "Save it as numbers, with one row a step"
                 )
-        require_memory(sum(sizes.values()))
-        return Table(arrays.files, {name: as_cells(arrays[name]) for name in sizes})
+            if _stays_in_file(shape, kind) and not is_fortran:
+                streamed[name] = StreamedArray(member, shape)
+        require_room(headers.values())
+        columns = {name: as_cells(arrays[name]) for name in headers.keys() - streamed.keys()}
+        yield Table(arrays.files, columns | streamed)  # type: ignore[arg-type]
 
 
 def read_hdf5(path: Path, selection: Selection) -> Iterator[Table]:
@@ -42,24 +47,24 @@ def read_hdf5(path: Path, selection: Selection) -> Iterator[Table]:
         if "columns" in file and ("num_episodes" in file or "total_size" in file):
             yield from d3rlpy_files.read_second(file, selection)
             return
-        sizes: dict[str, int] = {}
+        headers: dict[str, Header] = {}
         file.visititems(
             lambda name, item: (
-                sizes.update({name: item.size or 0}) if isinstance(item, h5py.Dataset) else None
+                headers.update({name: (item.shape or (), item.dtype)})
+                if isinstance(item, h5py.Dataset)
+                else None
             )
         )
-        if "discrete_action" in sizes:
-            names = d3rlpy_files.describe_first(file, list(sizes), selection)
-            require_memory(sum(sizes.values()))
+        if "discrete_action" in headers:
+            names = d3rlpy_files.describe_first(file, list(headers), selection)
+            require_room(headers.values())
             yield d3rlpy_files.mend_first(_table(file, "", names, selection, from_zero), selection)
             return
-        groups = _episode_groups(list(sizes), selection) or {"": list(sizes)}
-        require_memory(
-            sum(
-                sizes[group + name]
-                for group, names in groups.items()
-                for name in selection(names, ()).keys() & names
-            )
+        groups = _episode_groups(list(headers), selection) or {"": list(headers)}
+        require_room(
+            headers[group + name]
+            for group, names in groups.items()
+            for name in selection(names, ()).keys() & names
         )
         for group, names in groups.items():
             yield _table(file, group, names, selection, steps_of(group.rstrip("/")) if group else from_zero)
@@ -89,5 +94,14 @@ def _episode_groups(names: list[str], selection: Selection) -> dict[str, list[st
 
 
 def _table(file: h5py.File, group: str, names: list[str], selection: Selection, place: Place) -> Table:
-    columns = {name: as_cells(file[group + name][()]) for name in selection(names, ()).keys() & names}
+    stored = {name: file[group + name] for name in selection(names, ()).keys() & names}
+    columns = {
+        name: each if _stays_in_file(each.shape or (), each.dtype) else as_cells(each[()])
+        for name, each in stored.items()
+    }
     return Table(names, columns, place)
+
+
+def _stays_in_file(shape: tuple[int, ...], dtype: np.dtype) -> bool:
+    """Images are read a few at a time, so that those which repeat are never all held."""
+    return dtype == np.uint8 and is_image(shape[1:])

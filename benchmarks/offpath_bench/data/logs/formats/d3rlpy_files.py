@@ -8,7 +8,8 @@ import h5py
 import numpy as np
 
 from offpath_bench.data.logs.columns.selection import Selection
-from offpath_bench.data.tables.table import Table, require_memory, steps_of
+from offpath_bench.data.logs.images import is_image
+from offpath_bench.data.tables.table import Table, require_room, steps_of
 from offpath_bench.support.errors import UserError
 
 
@@ -38,14 +39,18 @@ def read_second(file: h5py.File, selection: Selection) -> Iterator[Table]:
     """Format 2.1 has arrays for each episode, and 2.0 stacks them. A tuple observation's parts are joined."""
     if any(selection.reading.columns.values()):
         raise UserError("a file of d3rlpy 2 has no columns to name")
-    require_memory(sum(item.size for item in file.values() if isinstance(item, h5py.Dataset)))
+    require_room((item.shape, item.dtype) for item in file.values() if isinstance(item, h5py.Dataset))
     stacked = "num_episodes" not in file
     for number in range(int(file["total_size" if stacked else "num_episodes"][()])):
         suffix, index = ("", number) if stacked else (f"_{number}", ())
         parts = list(takewhile(file.__contains__, (f"observations{suffix}_{each}" for each in count())))
         observed = [_entry(file, name, index) for name in parts or [f"observations{suffix}"]]
+        if len(observed) > 1 and any(is_image(each.shape[1:]) for each in observed):
+            seen = {f"observation.{place}": each for place, each in enumerate(observed)}
+        else:
+            seen = {"observation": np.column_stack(observed) if len(parts) > 1 else observed[0]}
         columns = {
-            "observation": np.column_stack(observed) if parts else observed[0],
+            **seen,
             "action": _entry(file, f"actions{suffix}", index),
             "reward": _entry(file, f"rewards{suffix}", index),
             "terminated": np.array(bool(_entry(file, f"terminated{suffix}", index))),

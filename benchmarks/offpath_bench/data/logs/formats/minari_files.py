@@ -12,10 +12,11 @@ from gymnasium import spaces
 from minari.dataset.minari_storage import MinariStorage
 from minari.serialization import deserialize_space
 
-from offpath_bench.data.logs.columns.cells import require_no_image
+from offpath_bench.data.logs.columns.cells import require_small
 from offpath_bench.data.logs.columns.roles import listed
 from offpath_bench.data.logs.columns.selection import Facts, Selection
 from offpath_bench.data.logs.encoding import Encoding
+from offpath_bench.data.logs.images import is_image
 from offpath_bench.data.logs.provenance import Provenance
 from offpath_bench.data.tables.arrow import read_arrow
 from offpath_bench.data.tables.frames import read_mapping
@@ -45,20 +46,36 @@ def read_minari(data_folder: Path, selection: Selection) -> Iterator[Table]:
         list(_leaves(f"{key}s", json.loads(metadata[f"{key}_space"]))) for key in ("observation", "action")
     )
     _describe(selection.facts, data_folder, metadata, dataset)
-    width = 2 * spaces.flatdim(dataset.observation_space) + spaces.flatdim(dataset.action_space)
-    require_memory(dataset.total_steps * width)
+    pixels = sum(spaces.flatdim(space) for _, space in seen if _holds_images(space))
+    width = 2 * (spaces.flatdim(dataset.observation_space) - pixels) + spaces.flatdim(dataset.action_space)
+    require_memory(dataset.total_steps * width, dataset.total_steps * pixels)
+    own = [name.replace("observations", "observation", 1) for name, _ in seen] if pixels else ["observation"]
+    selection.facts.columns = {
+        "observation": own,
+        "next_observation": [f"next_{name}" for name in own],
+        **selection.facts.columns,
+    }
     infos = any(names for role, names in selection.given.items() if role in IN_INFOS)
     unfinished, steps = [], 0
-    for number, stored in enumerate(_episodes(dataset, data_folder, infos)):
+    for number, stored in enumerate(_episodes(dataset, data_folder, infos, pixels > 0)):
         length = len(stored["rewards"])
-        observations = np.hstack([_flat(stored[name], space) for name, space in seen])
-        if len(observations) == length:
+        parts = [
+            selection.numbered(place, name, stored[name])[:, None]
+            if _holds_images(space)
+            else _flat(stored[name], space)
+            for place, (name, space) in enumerate(seen)
+        ]
+        observations = dict(zip(own, parts if pixels else [np.hstack(parts)], strict=True))
+        if len(parts[0]) == length:
             unfinished.append(str(number))
-            observations = np.vstack([observations, np.full((1, observations.shape[1]), np.nan)])
+            observations = {
+                name: np.vstack([each, np.full((1, each.shape[1]), np.nan)])
+                for name, each in observations.items()
+            }
         actions = [stored[name] for name, _ in acted]
         columns = {
-            "observation": observations[:-1],
-            "next_observation": observations[1:],
+            **{name: each[:-1] for name, each in observations.items()},
+            **{f"next_{name}": each[1:] for name, each in observations.items()},
             "action": np.column_stack(actions) if len(actions) > 1 else actions[0],
             "reward": stored["rewards"],
             "terminated": stored["terminations"],
@@ -119,14 +136,15 @@ def _leaves(name: str, stored: dict[str, Any]) -> Iterator[Leaf]:
 
 
 def _episodes(
-    dataset: minari.MinariDataset, data_folder: Path, infos: bool
+    dataset: minari.MinariDataset, data_folder: Path, infos: bool, images: bool
 ) -> Iterator[dict[str, np.ndarray]]:
     """Each one's arrays, with nested names joined by points."""
 
     def wanted(names: Any, _: Any) -> dict[str, Any]:
         return {name: "numbers" for name in names if infos or not name.startswith("infos")}
 
-    if (kind := dataset.storage.FORMAT) == "hdf5":
+    # Images may be stored as JPEG, which only Minari's own reader decodes.
+    if (kind := dataset.storage.FORMAT) == "hdf5" or images:
         for episode in dataset.iterate_episodes():
             yield read_mapping(_with_keys(vars(episode) | {"infos": episode.infos or {}}), wanted).columns
         return
@@ -151,9 +169,13 @@ def _with_keys(values: Any) -> Any:
     return values
 
 
+def _holds_images(space: spaces.Space[Any]) -> bool:
+    return isinstance(space, spaces.Box) and is_image(space.shape)
+
+
 def _flat(values: np.ndarray, space: spaces.Space[Any]) -> np.ndarray:
     """Gymnasium's `flatten`, for a whole episode at once."""
     if not isinstance(space, spaces.Box):
         return np.array([spaces.flatten(space, each) for each in values])
-    require_no_image("observation", (len(values), *space.shape))
+    require_small("observation", (len(values), *space.shape))
     return values.reshape(len(values), -1)

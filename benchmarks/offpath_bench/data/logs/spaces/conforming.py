@@ -6,9 +6,10 @@ import numpy as np
 
 from offpath_bench.data.logs.columns.roles import listed
 from offpath_bench.data.logs.dataset import Logs, Steps, step_numbers
+from offpath_bench.data.logs.images import Images
 from offpath_bench.data.logs.spaces.actions import BOUND_TOLERANCE
 from offpath_bench.data.logs.spaces.answers import read_actions
-from offpath_bench.data.logs.spaces.decoding import Columns, choices_of, decoded, label_cells
+from offpath_bench.data.logs.spaces.decoding import Columns, choices_of, decoded, image_names, label_cells
 from offpath_bench.data.logs.spaces.masks import by_name
 from offpath_bench.data.logs.spaces.requests import read_observations
 from offpath_bench.data.tables.table import Place, Table
@@ -61,7 +62,7 @@ def _place(steps: Steps) -> Place:
 
 
 def _with_observations(logs: Logs, recipe: Columns, warnings: list[str]) -> Steps:
-    steps, place = logs.steps, _place(logs.steps)
+    steps, place = replace(logs.steps, images=_images_for(recipe, logs)), _place(logs.steps)
     if (logs.observation_names, logs.encoding.inputs) == (recipe.observation_names, recipe.encoding.inputs):
         return steps
 
@@ -76,6 +77,19 @@ def _with_observations(logs: Logs, recipe: Columns, warnings: list[str]) -> Step
             steps.next_observations[present], lambda row: f"the next observation of {place(present[row])}"
         )
     return replace(steps, observations=own, next_observations=following)
+
+
+def _images_for(recipe: Columns, logs: Logs) -> Images:
+    own = {name: logs.steps.images[column] for column, name in image_names(logs).items()}
+    names = image_names(recipe)
+    wanted = {names[column]: shape for column, shape in recipe.spaces.images}
+    for name in recipe.observation_names:
+        if (shape := own[name].shape[1:] if name in own else None) != wanted.get(name):
+            found, expected = (
+                f"images of {each}" if each else "no images" for each in (shape, wanted.get(name))
+            )
+            raise UserError(f"{name!r} holds {found}, and in the run's logs it held {expected}")
+    return {column: own[name] for column, name in names.items()}
 
 
 def _with_actions(steps: Steps, logs: Logs, recipe: Columns, warnings: list[str]) -> Steps:

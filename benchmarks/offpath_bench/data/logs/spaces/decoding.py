@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from offpath_bench.data.logs.encoding import Encoding, Label
+from offpath_bench.data.logs.images import Images
 from offpath_bench.data.logs.spaces.choices import Choices
 from offpath_bench.tasks.spaces import Spaces
 
@@ -26,12 +27,23 @@ class Columns(Protocol):
     def spaces(self) -> Spaces: ...
 
 
-def as_frame(observations: np.ndarray, masks: np.ndarray | None, columns: Columns) -> pd.DataFrame:
+def image_names(columns: Columns) -> dict[int, str]:
+    """By their columns among the encoded observations."""
+    names = columns.encoding.encoded_names(columns.observation_names)
+    return {column: names[column] for column, _ in columns.spaces.images}
+
+
+def as_frame(
+    observations: np.ndarray, masks: np.ndarray | None, columns: Columns, images: Images | None = None
+) -> pd.DataFrame:
     """Encoded observations in the user's columns, with the masks as booleans.
 
-    A column of whole numbers is int64, so that it can index a table.
+    A column of whole numbers is int64, so that it can index a table. With `images`, a cell holds the array.
     """
     found = decoded(observations, columns)
+    for column, name in image_names(columns).items() if images else ():
+        assert images is not None
+        found[name] = np.fromiter((images[column][number] for number in found[name]), object)
     if masks is not None:
         found |= {
             name: mask for name, mask in zip(columns.mask_names, masks.T, strict=True) if name not in found

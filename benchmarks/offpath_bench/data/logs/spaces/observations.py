@@ -65,7 +65,11 @@ def find_inputs(rows: Rows, following: np.ndarray | None, task: Task | None) -> 
     for index, name in enumerate(names):
         columns = [each[:, index] for each in (observations, following) if each is not None]
         missing = any(np.isnan(each).any() for each in columns)
-        if index in labels:
+        if index in rows.images:
+            if missing or index in labels:
+                raise UserError(f"{name!r} holds images, which can be neither missing nor categories")
+            inputs.append(Input())
+        elif index in labels:
             codes = np.unique(np.concatenate(columns))
             seen = [labels[index][int(code)] for code in codes[~np.isnan(codes)]]
             inputs.append(Input((*checked_labels(rows, name, seen, MAX_CATEGORIES), *[None] * missing)))

@@ -13,8 +13,9 @@ import pandas as pd
 from offpath_bench.data.logs.columns.cells import column_names, read_cells
 from offpath_bench.data.logs.columns.roles import listed
 from offpath_bench.data.logs.encoding import Label
+from offpath_bench.data.logs.images import Images, ImageStore
 from offpath_bench.data.logs.reading import MAX_MAGNITUDE
-from offpath_bench.data.logs.spaces.decoding import Columns
+from offpath_bench.data.logs.spaces.decoding import Columns, image_names
 from offpath_bench.data.logs.spaces.observations import encoded
 from offpath_bench.data.tables.frames import read_in_memory
 from offpath_bench.data.tables.labels import factorized
@@ -23,11 +24,14 @@ from offpath_bench.data.tables.table import Table
 from offpath_bench.support.errors import UserError
 
 
-def read_request(source: pd.DataFrame | Mapping[str, Any], logs: Columns) -> dict[str, np.ndarray]:
-    """The encoded observations, and the action masks if the log had any."""
+def read_request(
+    source: pd.DataFrame | Mapping[str, Any], logs: Columns
+) -> tuple[dict[str, np.ndarray], Images]:
+    """The encoded observations, with the action masks if the log had any, and the images that they number."""
     if not isinstance(source, pd.DataFrame | Mapping):
         raise TypeError(f"the rows are a DataFrame or a mapping of arrays, not a {type(source).__name__}")
     table = table_of(source, logs.observation_names + logs.mask_names)
+    images = _take_images(table, logs)
     try:
         request = {"observation": read_observations(table, logs)}
     finally:
@@ -41,7 +45,22 @@ def read_request(source: pd.DataFrame | Mapping[str, Any], logs: Columns) -> dic
                 f"the mask of {table.place(int(bad.argmax()))} must hold 0s and 1s, and allow an action"
             )
         request["action_mask"] = masks == 1
-    return request
+    return request, images
+
+
+def _take_images(table: Table, logs: Columns) -> Images:
+    images, shapes = {}, dict(logs.spaces.images)
+    for column, name in image_names(logs).items():
+        if (cells := table.columns.get(name)) is None:
+            continue
+        if cells.shape[1:] != shapes[column]:
+            raise UserError(
+                f"{name!r} has shape {cells.shape}; each row must hold an image of {shapes[column]}"
+            )
+        store = ImageStore(shapes[column])
+        table.columns[name] = store.add(name, cells)
+        images[column] = store.images()
+    return images
 
 
 def table_of(source: pd.DataFrame | Mapping[str, Any], names: list[str]) -> Table:
