@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 FIRST_RELEASE := 5110401
 OLDEST := results/oldest
 
-.PHONY: quick leaderboard trust speed gpu-check test test-gpu test-oldest lint
+.PHONY: docs quick leaderboard trust speed gpu-check test test-gpu test-oldest lint
 
 quick: $(VENV)/.installed
 	$(BIN)/offpath run quick
@@ -41,6 +41,9 @@ test-gpu: $(VENV)/.installed
 test-oldest: $(OLDEST)/.installed
 	PYTEST_ADDOPTS="$$PYTEST_ADDOPTS -k 'not (prioritized_buffer or prioritized and slices or losses-0)'" \
 		$(MAKE) test VENV=$(OLDEST)
+
+docs: $(VENV)/.installed
+	$(BIN)/mkdocs build --strict
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import h5py
 import minari
@@ -37,7 +38,7 @@ def write(path: Path, steps: int) -> None:
         )
         storage.update_metadata({"dataset_id": "frames-v0", "minari_version": minari.__version__})
         return
-    arrays = {
+    arrays: dict[str, Any] = {
         "observations": frames[:, :-1].reshape(-1, *SHAPE),
         "next_observations": frames[:, 1:].reshape(-1, *SHAPE),
         "actions": actions.ravel(),

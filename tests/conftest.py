@@ -16,6 +16,22 @@ def _seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture
+def untraced(request, monkeypatch):
+    """A trace takes longer than a few updates, and test_engines.py shows that it changes no number."""
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setattr("offpath_bench.training.engine.traced", lambda function, inputs: function)
+
+
+@pytest.fixture
+def short_fits(monkeypatch):
+    """For the estimators, which are tested at their full length elsewhere."""
+    monkeypatch.setattr("offpath_bench.evaluation.estimators.fqe.MIN_UPDATES", 60)
+    monkeypatch.setattr("offpath_bench.evaluation.estimators.fqe.MOST_A_STEP", 1)
+    monkeypatch.setattr("offpath_bench.evaluation.estimators.fqe.PASSES", 1)
+    monkeypatch.setattr("offpath_bench.evaluation.behaviour.MAX_UPDATES", 10)
+
+
 def pytest_collection_modifyitems(items):
     """A long test that started last would leave the other cores idle."""
     items.sort(key=lambda item: not item.get_closest_marker("long"))

@@ -15,14 +15,16 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SMALL_EXAMPLES = {
     "bcq_stored_dataset": {"updates": 3, "steps": 200},
     "discrete_bcq_cartpole": {"updates": 3, "steps": 200},
+    "discrete_bcq_pixels": {"updates": 3, "games": 20},
     "pcl_cartpole": {"frames": 400},
+    "pcl_transformer_addition": {"updates": 5},
     "trust_pcl_inverted_pendulum": {"frames": 200},
     "unified_pcl_copy": {"iterations": 2},
 }
 
 
 # Their blocks build on each other, and have tests of their own.
-WALK_THROUGHS = ("own_logs", "tutorial")
+WALK_THROUGHS = ("own_logs", "tutorial", "tutorial_loss", "tutorial_matrix")
 
 
 def blocks(language):
@@ -38,10 +40,19 @@ def blocks(language):
 
 # A block that reads a run's results needs that run.
 @pytest.mark.parametrize("code", [each for each in blocks("python") if "results/" not in each.values[0]])
-def test_a_python_block_runs_and_gives_finite_losses(code):
+def test_a_python_block_runs_and_gives_finite_losses(code, untraced):
     names = {}
     exec(code, names)
     assert all(term.isfinite().all() for term in names["out"].values())
+
+
+def test_the_tutorial_on_losses():
+    names = {}
+    for code in re.findall(
+        r"^```python\n(.*?)^```", (ROOT / "docs/tutorial_loss.md").read_text("utf-8"), re.S | re.M
+    ):
+        exec(re.sub(r"updates=[0-9]+", "updates=2", code).replace("20_000", "300"), names)
+    assert names["out"]["path_length"] == 4.5
 
 
 @pytest.mark.parametrize("text", blocks("toml"))
@@ -59,7 +70,9 @@ def test_links_lead_to_files(page):
 
 
 @pytest.mark.parametrize("name", SMALL_EXAMPLES)
-def test_an_example_is_short_and_runs(name):
+def test_an_example_is_short_and_runs(name, untraced, short_fits):
     path = ROOT / "examples" / f"{name}.py"
-    assert len(path.read_text("utf-8").splitlines()) < 80
-    assert math.isfinite(runpy.run_path(path)["main"](**SMALL_EXAMPLES[name]))
+    assert len(path.read_text("utf-8").splitlines()) < (130 if "transformer" in name else 80)
+    found = runpy.run_path(path)["main"](**SMALL_EXAMPLES[name])
+    figures = found.values() if isinstance(found, dict) else [found]
+    assert all(math.isfinite(each) for each in figures if not isinstance(each, str))

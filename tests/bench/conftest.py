@@ -25,22 +25,6 @@ def shared_cache(cache, tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
-def untraced(request, monkeypatch):
-    """A trace takes longer than a few updates, and test_engines.py shows that it changes no number."""
-    if not request.node.get_closest_marker("gpu"):
-        monkeypatch.setattr("offpath_bench.training.engine.traced", lambda function, inputs: function)
-
-
-@pytest.fixture
-def short_fits(monkeypatch):
-    """For the estimators, which are tested at their full length elsewhere."""
-    monkeypatch.setattr("offpath_bench.evaluation.estimators.fqe.MIN_UPDATES", 60)
-    monkeypatch.setattr("offpath_bench.evaluation.estimators.fqe.MOST_A_STEP", 1)
-    monkeypatch.setattr("offpath_bench.evaluation.estimators.fqe.PASSES", 1)
-    monkeypatch.setattr("offpath_bench.evaluation.behaviour.MAX_UPDATES", 10)
-
-
-@pytest.fixture
 def without_workers(monkeypatch):
     """Jobs run in this process, which has imported torch already."""
 
