@@ -144,6 +144,10 @@ def _make(kind: Any, *, env: Any = None, gamma: float = 0.99, **fields: Any) -> 
     ]
     env = env() if isinstance(env, partial) else env
     if env is not None and not any(name in given for name in networks):
+        if unused := sorted(given.keys() & {"encoder_network", "bounds", "action_spec"}):
+            raise ValueError(
+                f"the default networks take their specs from the env, and an `encoder`; leave out {unused}"
+            )
         loss = kind.from_specs(env.observation_spec, env.full_action_spec, **given)
     elif missing := [name for name in networks if name not in given]:
         raise ValueError(f"{kind.__name__} lacks {missing}: give every network, or none of them and an env")

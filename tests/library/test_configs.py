@@ -109,6 +109,7 @@ def test_a_partial_config_takes_the_networks_that_torchrls_trainers_hand_it():
     [
         (DiscreteBCQLossConfig(qvalue_network=network("action_value", 2)), r"lacks \[.?'imitation_network"),
         (UnifiedPCLLossConfig(qvalue_network=network("action_value", 2), hidden=[8]), "no use for .*hidden"),
+        (BCQLossConfig(env=GymEnvConfig(env_name="Pendulum-v1"), bounds=[[-1], [1]]), "leave out .*bounds"),
     ],
 )
 def test_a_config_that_does_not_settle_the_networks_is_refused(config, message):

@@ -44,6 +44,8 @@ class Context(Generic[OptionsT]):
 
 @dataclass(frozen=True, kw_only=True)
 class Agent:
+    """What a builder returns: a loss, the policy that it trains, and how to optimise it."""
+
     # From a batch to a tensordict. The entries whose names start with "loss" are summed and minimised.
     loss: nn.Module
     # Writes "action" from the live weights. Its `state_dict` is what a run saves.

@@ -12,6 +12,8 @@ from offpath_bench.support.streams import CPU, seeded
 from offpath_bench.tasks.spaces import image_key
 
 MAX_COMPONENTS, ENOUGH_VARIANCE = 64, 0.99
+# A component this many times the weakest that was found is no noise, however little variance it holds.
+ABOVE_NOISE, ROUNDING = 1.5, 1e-4
 MAX_SAMPLE, MAX_SAMPLE_VALUES = 2000, 20_000_000
 
 
@@ -57,11 +59,20 @@ class Components:
             mean = sample.mean(0)
             total = sample.sub_(mean).square().sum().item()
             with seeded(0, CPU):
-                _, sizes, directions = torch.svd_lowrank(sample, min(MAX_COMPONENTS, count), niter=4)
+                _, sizes, directions = torch.svd_lowrank(sample, min(2 * MAX_COMPONENTS, count), niter=4)
             shares = sizes.square().cumsum(0) / total if total else torch.ones(1)
-            kept = min(int((shares < ENOUGH_VARIANCE).sum()) + 1, len(shares))
+            distinct = int((sizes > max(ABOVE_NOISE * sizes[-1], ROUNDING * sizes[0])).sum())
+            kept = min(max(int((shares < ENOUGH_VARIANCE).sum()) + 1, distinct), len(shares), MAX_COMPONENTS)
             self.share = min(self.share, shares[kept - 1].item())
             self.bases[column] = mean, directions[:, :kept], (total / count) ** 0.5
+
+    @property
+    def caveats(self) -> list[str]:
+        text = (
+            f"the estimates see each image only by principal components, which hold {self.share:.0%} of its "
+            "variance. If the rest bears on the actions and the rewards, they are biased"
+        )
+        return [text] if self.bases else []
 
     def vectors(self, observations: np.ndarray, images: Images) -> Tensor:
         """The other columns, and for each image its components and its distance from what they span."""

@@ -52,7 +52,7 @@ class Evidence:
             for each in (steps.action_masks, steps.next_action_masks)
         )
         components = Components(steps.observations, steps.images)
-        self.share_seen = components.share
+        self.caveats = components.caveats
         seen = [
             components.vectors(each.numpy(), steps.images)
             for each in (self.observations, self.next_observations)

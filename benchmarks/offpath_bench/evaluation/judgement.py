@@ -27,7 +27,6 @@ from offpath_bench.support.workers import OnProgress
 MIN_EFFECTIVE_SIZE = 30
 # The weights should average 1. With less, no long episode follows the policy, and late rewards are missed.
 MIN_MEAN_WEIGHT = 0.9
-MIN_SHARE_SEEN = 0.9
 
 
 @dataclass(frozen=True)
@@ -58,11 +57,8 @@ class Judgement:
 def judge(horizon: Horizon, decide: Decide, updates: int, seed: int, report: OnProgress) -> Judgement:
     """`updates` is the most that a fit may take."""
     evidence = horizon.evidence
-    if evidence.share_seen < MIN_SHARE_SEEN:
-        notify(
-            f"the estimates see each image by principal components that hold {evidence.share_seen:.0%} of "
-            "its variance. If the rest bears on the actions and the rewards, they are biased"
-        )
+    for caveat in evidence.caveats:
+        notify(caveat)
     with greedy(stream_seed(seed, "judgement")):
         policy, counts = evidence.ask(decide), resampled_counts(evidence)
         behaviour = Behaviour.fitted(evidence, updates, report)

@@ -82,11 +82,7 @@ class PathBatch:
         states, value = state_keys(network), per_step(outputs, key)
         # A recurrent module reads back from the device anyway, so picking the few rows costs nothing.
         picks = bool(states) and not torch.compiler.is_compiling()
-        # Nor does it matter beside encoding every image again.
-        picks = picks or (
-            any(isinstance(each, Encoder | ImageNetwork) for each in network.modules())
-            and can_read_back(value)
-        )
+        picks = picks or (can_read_back(value) and _encodes_each_image_alone(network))
         if picks and not self.needs_next.any():
             return torch.zeros_like(value)
         following = self.following.copy()
@@ -98,3 +94,10 @@ class PathBatch:
         with set_recurrent_mode(False):
             after = per_step(network(following[self.needs_next] if picks else following), key)
         return torch.zeros_like(value).masked_scatter(self.needs_next, after) if picks else after
+
+
+def _encodes_each_image_alone(network: TensorDictModuleBase) -> bool:
+    """Picking rows then saves far more than it costs. A batch norm would need them all."""
+    layers = list(network.modules())
+    has_batch_norm = any(hasattr(each, "running_mean") for each in layers)
+    return not has_batch_norm and any(isinstance(each, Encoder | ImageNetwork) for each in layers)

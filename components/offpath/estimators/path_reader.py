@@ -1,5 +1,6 @@
 """Cutting a batch into paths."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -24,7 +25,7 @@ from offpath.data.entries import (
 )
 from offpath.data.guard import Guard, can_read_back
 from offpath.data.masks import fill_padding, mask_keys, numeric_mask_keys, read_masks, read_prompt
-from offpath.estimators.context import refuse_hidden_context
+from offpath.estimators.context import is_stepwise, refuse_hidden_context
 from offpath.estimators.path_batch import PathBatch
 from offpath.estimators.sequences import as_sequences
 from offpath.modules.wiring import observation_keys, state_keys
@@ -130,10 +131,15 @@ class PathReader:
             starts=usable if learned is None else usable & learned,
             guard=guard if self.check_actions else None,
         )
-        if not self.sequence_model:
-            return refuse_hidden_context(paths, real, self.networks)
-        prompt = read_prompt(batch, self.keys.prompt_mask)
-        return as_sequences(paths, real, prompt, self._action_keys())
+        if self.sequence_model:
+            return as_sequences(paths, real, read_prompt(batch, self.keys.prompt_mask), self._action_keys())
+        if (prompt := tensordict.get(self.keys.prompt_mask, None)) is not None:
+            prompt = prompt.bool().any() if torch.is_tensor(prompt) else None
+            if not torch.compiler.is_compiling():
+                warnings.warn(
+                    f"{self.keys.prompt_mask!r} is ignored without sequence_model=True", stacklevel=2
+                )
+        return refuse_hidden_context(paths, real, prompt, self.networks)
 
     def _check_flags(self, batch: TensorDictBase, guard: Guard, needs_next: Tensor) -> None:
         ends = map(under_next, (self.keys.done, self.keys.terminated))
@@ -152,9 +158,8 @@ class PathReader:
         Guard(needs_next, guard.swapped).flags(batch, map(under_next, action_masks))
 
     def _require_context(self, batch: TensorDictBase, first: Tensor) -> None:
-        states = unique(self._states())
-        missing = [key for key in states if batch.get(key, None) is None]
-        lacks_context = bool(missing) or (self.sequence_model and not states)
+        missing = [key for key in unique(self._states()) if batch.get(key, None) is None]
+        lacks_context = missing or (self.sequence_model and not all(map(is_stepwise, self.networks)))
         if not lacks_context or batch.get("is_init", None) is None or not can_read_back(first):
             return
         if not (first & ~per_step(batch, "is_init").bool()).any():

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from tensordict import TensorDict
@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from offpath.modules.images import as_images
 from offpath.modules.layers import Features
-from offpath.modules.specs import Feature, Specs
+from offpath.modules.specs import LARGEST_MATRIX, Feature, Specs
+from offpath.modules.wiring import evaluating
 
 GivenEncoder = nn.Module | Literal["flatten"] | None
 ENCODING_KEY = "encoding"
@@ -55,15 +56,23 @@ def encoded(specs: Specs, given: GivenEncoder) -> tuple[TensorDictModuleBase | N
     return encoder.to(specs.device), replace(specs, features=(_output_of(encoder, specs), *others))
 
 
+def refuse_flat_weights(loss: nn.Module, weights: dict[str, Any], prefix: str, *_: Any) -> None:
+    """A hook before a `state_dict` is loaded. Version 0.1.0 flattened images."""
+    own = {key: value for key, value in weights.items() if key.startswith(prefix) and torch.is_tensor(value)}
+    is_flat = any(each.ndim > 1 and each.shape[-1] > LARGEST_MATRIX for each in own.values())
+    if (
+        is_flat
+        and not any(".images." in key for key in own)
+        and any(".images." in key for key in loss.state_dict())
+    ):
+        raise RuntimeError('these weights are for flattened images; pass encoder="flatten" to from_specs')
+
+
 def _output_of(encoder: TensorDictModuleBase, specs: Specs) -> Feature:
     blank = {
         each.key: torch.zeros(2, *each.shape, dtype=each.dtype, device=specs.device)
         for each in specs.features
     }
-    key, modes = encoder.out_keys[-1], [(each, each.training) for each in encoder.modules()]
-    # So that blank observations enter no running statistics.
-    with torch.no_grad():
-        shape = encoder.eval()(TensorDict(blank, 2)).get(key).shape[1:]
-    for module, training in modes:
-        module.training = training
+    with evaluating(encoder):
+        shape = encoder(TensorDict(blank, 2)).get(key := encoder.out_keys[-1]).shape[1:]
     return Feature(key, tuple(shape), None)

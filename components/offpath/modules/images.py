@@ -39,6 +39,8 @@ def as_images(image: Feature, value: Tensor, dtype: torch.dtype) -> Tensor:
     """[N, channels, height, width], with bytes scaled to run from 0 to 1."""
     if value.shape[-len(image.shape) :] != image.shape:
         raise ValueError(f"{image.key!r} has shape {tuple(value.shape)}; its spec has {image.shape}")
+    if image.dtype == torch.uint8 and value.is_floating_point():
+        raise ValueError(f"{image.key!r} holds {value.dtype}; its spec has uint8, from 0 to 255")
     images = value.reshape(-1, *image.shape).to(dtype)
     if len(image.shape) == 2:
         images = images.unsqueeze(1)

@@ -1,7 +1,9 @@
 """What a network reads, and what two networks share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
+import torch
 from tensordict import NestedKey, TensorDictBase
 from tensordict.nn import ProbabilisticTensorDictSequential, TensorDictModuleBase, TensorDictSequential
 from torch import nn
@@ -38,6 +40,19 @@ def encode(
 ) -> TensorDictBase:
     """Only the entries `kept`, so that no image is repeated for each candidate."""
     return encoder(observations.copy()).select(*kept, strict=False)
+
+
+@contextmanager
+def evaluating(network: nn.Module) -> Iterator[None]:
+    """For a trial run, which must enter no running statistics. Each layer then gets its own mode back."""
+    modes = [(each, each.training) for each in network.modules()]
+    try:
+        network.eval()
+        with torch.no_grad():
+            yield
+    finally:
+        for module, training in modes:
+            module.training = training
 
 
 def head_after(actor: TensorDictModuleBase, critic: TensorDictModuleBase) -> TensorDictModuleBase | None:

@@ -14,6 +14,7 @@ from torchrl.objectives.value import ValueEstimatorBase
 from offpath._settings import RULES, Rule, checked, one_of
 from offpath.data.entries import widened
 from offpath.estimators.choosing import choose_estimator, hand_over_keys
+from offpath.modules.encoders import refuse_flat_weights
 
 Terms = dict[str, Tensor]
 
@@ -32,6 +33,7 @@ class Loss(LossModule):
             "use_prioritized_weights", use_prioritized_weights, "auto", True, False
         )
         self._network_names: list[str] = []
+        self.register_load_state_dict_pre_hook(refuse_flat_weights)
         # Carries the dtype and device of the settings. In bfloat16, a discount of 0.99 would be 0.988.
         weight = next(network.parameters(), torch.zeros(()))
         self.register_buffer("_zero", widened(weight.new_zeros(())), persistent=False)
@@ -144,7 +146,13 @@ class Loss(LossModule):
         self._bind()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        settings = [(owner, dict(owner._buffers)) for owner in (self, self.value_estimator)]
         super()._apply(fn)
+        if self._zero.element_size() < 4:
+            for owner, before in settings:
+                owner._buffers |= {
+                    name: each.to(self._zero.device) for name, each in before.items() if not each.ndim
+                }
         # TorchRL moves only what a state dict holds.
         for network in self._frozen_networks():
             network._apply(fn)

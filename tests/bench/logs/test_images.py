@@ -149,6 +149,14 @@ def test_one_more_image_than_steps_and_a_buffers_unused_tail():
         assert_holds(ob.load_logs(padded, discrete_actions=3), own, False)
 
 
+def test_a_dataframe_may_lack_its_last_next_image():
+    frame = SOURCES["a DataFrame"](None, episodes(), False)
+    expected = ob.load_logs(frame, discrete_actions=3).buffer[:]
+    frame["next_obs"] = frame["next_obs"].mask(frame["terminals"], None)
+    rows, goes_on = ob.load_logs(frame, discrete_actions=3).buffer[:], ~frame["terminals"].to_numpy()
+    assert torch.equal(rows["next", "pixels"][goes_on], expected["next", "pixels"][goes_on])
+
+
 def test_minaris_jpeg_images_are_decoded(tmp_path):
     own = episodes(shape=(32, 32, 3))
     for each in own:
@@ -257,26 +265,26 @@ def test_a_run_goes_on_with_its_columns_in_another_order_and_knows_its_episodes(
 
 
 def test_an_estimate_from_images_holds_a_rules_exact_gain(monkeypatch):
-    """One of three bars is lit, and naming it pays 1. The logger guesses."""
+    """One of three small marks is lit on a background that varies far more, and naming it pays 1."""
     monkeypatch.setattr("offpath_bench.evaluation.estimators.fqe.MIN_UPDATES", 300)
     rng = np.random.default_rng(0)
     lit, actions = rng.integers(3, size=(2, 300))
-    images = (200 * np.eye(3)[lit].repeat(12, 1)[:, None] + rng.integers(9, size=(300, 36, 36))).astype(
-        np.uint8
-    )
+    images = (rng.integers(200, size=(300, 1, 1)) + rng.integers(5, size=(300, 36, 36))).astype(np.uint8)
+    images[np.arange(300), :4, lit] += 50
     logs = loaded(
         {"obs": images, "actions": actions, "rewards": 1.0 * (lit == actions), "terminals": np.ones(300)}
     )
-    found = ob.evaluate(lambda frame: [each[0].argmax() // 12 for each in frame["obs"]], logs).iloc[0]
+    with pytest.warns(UserWarning, match="only by principal components"):
+        found = ob.evaluate(lambda frame: [each[0].argmax() for each in frame["obs"]], logs).iloc[0]
     assert (found["verdict"], found["value"]) == ("better", pytest.approx(1, abs=0.05))
 
 
 def test_a_selection_from_images_resumes_its_verdict_and_says_what_the_estimates_miss(
     tmp_path, without_workers
 ):
-    with pytest.warns(UserWarning, match="principal components that hold"):
+    with pytest.warns(UserWarning, match="only by principal components"):
         chosen = ob.select(loaded(flat(episodes(count=80))), updates=2, out=tmp_path / "choice")
-    with pytest.warns(UserWarning, match="principal components that hold"):
+    with pytest.warns(UserWarning, match="only by principal components"):
         pd.testing.assert_frame_equal(ob.evaluate(tmp_path / "choice" / "best"), chosen.estimates)
 
 

@@ -49,6 +49,12 @@ ALONG_TIME = {
     "a code of the time": lambda: trunk(Embedded(lambda x, _: x + torch.arange(x.shape[-2])[:, None])),
     "of one length": lambda: trunk(Embedded(lambda x, _: torch.ones(5, 5).tril() @ x)),
     "with noise": lambda: trunk(Embedded(lambda x, _: x.cumsum(-2) + torch.randn_like(x))),
+    "four steps back": lambda: trunk(
+        Embedded(lambda x, _: x + nn.functional.pad(x, (0, 0, 4, 0))[..., :-4, :])
+    ),
+    "with a huge output": lambda: trunk(
+        Embedded(lambda x, _: x.cumsum(-2).index_fill(-1, torch.tensor(0), -1e9))
+    ),
     "before a GRUModule": lambda: TensorDictSequential(
         trunk(), GRUModule(WIDTH, WIDTH, in_key="hidden", out_key="hidden")
     ),
@@ -69,12 +75,17 @@ STEPWISE = {
     "attention within a step": lambda: Embedded(
         lambda x, _: attention(x.unflatten(-1, (2, -1)), _).flatten(-2)
     ),
+    "weights for each row": lambda: Embedded(lambda x, _: x * torch.tensor([1.0, 2.0])[:, None, None]),
     "one shape": lambda: Embedded(lambda x, _: x.view(2, 5, WIDTH)),
 }
 
 
+def batch_of(episodes, layout=padded):
+    return layout(episodes).exclude("prompt_mask")
+
+
 def cut_off():
-    return padded([text(5, terminal=False), text(3)])
+    return batch_of([text(5, terminal=False), text(3)])
 
 
 def loss_on(network):
@@ -107,7 +118,7 @@ def test_a_network_that_looks_along_time_is_refused(name):
 @pytest.mark.parametrize("layout", [torch.cat, lambda each: padded(each, left=True)], ids=["flat", "left"])
 def test_in_any_role_it_is_refused_where_an_episode_starts_inside_a_row(build, layout):
     with pytest.raises(ValueError, match=REFUSAL):
-        build()(layout([text(5), text(3)]))
+        build()(batch_of([text(5), text(3)], layout))
 
 
 def test_a_network_that_starts_to_look_along_time_later_is_refused_then():
@@ -122,15 +133,30 @@ def test_a_network_that_starts_to_look_along_time_later_is_refused_then():
 
 @pytest.mark.parametrize(("name", "layout"), [("transformer", padded), ("TorchRL's", torch.cat)])
 def test_terminated_episodes_that_the_network_can_tell_apart_get_the_right_answer(name, layout):
-    loss, batch = loss_on(ALONG_TIME[name]()), layout([text(5), text(3)])
+    loss, batch = loss_on(ALONG_TIME[name]()), batch_of([text(5), text(3)], layout)
     out, loss.sequence_model = loss(batch), True
     assert_close(out.to_dict(), loss(batch).to_dict())
+
+
+@pytest.mark.parametrize("name", ["attention without positions", "along the first dimension"])
+def test_a_network_that_is_not_causal_is_refused_in_any_batch(name):
+    with pytest.raises(ValueError, match="Give it a causal mask"):
+        loss_on(ALONG_TIME[name]())(batch_of([text(5), text(3)]))
+
+
+def test_a_prompt_is_not_ignored_in_silence():
+    batch = padded([text(5, prompt=[1, 0, 0, 0, 0])])
+    with (
+        pytest.warns(UserWarning, match="'prompt_mask' is ignored"),
+        pytest.raises(ValueError, match=REFUSAL),
+    ):
+        loss_on(trunk())(batch)
 
 
 def test_compiled_code_refuses_too():
     torch.compiler.reset()
     compiled = torch.compile(loss_on(trunk()), fullgraph=True, backend="aot_eager")
-    assert total(compiled(padded([text(5), text(3)]))).isfinite()
+    assert total(compiled(batch_of([text(5), text(3)]))).isfinite()
     with pytest.raises(ValueError, match=REFUSAL):
         compiled(cut_off())
 
@@ -145,5 +171,5 @@ def test_trying_any_other_network_changes_nothing(name, monkeypatch):
         return loss(batch).to_dict(), list(loss.actor_network.buffers()), torch.rand(1)
 
     found = after_a_call(tried)
-    monkeypatch.setattr("offpath.estimators.context._is_stepwise", lambda _: True)
+    monkeypatch.setattr("offpath.estimators.context.is_stepwise", lambda _: True)
     assert_close(found, after_a_call(untried), atol=0, rtol=0)

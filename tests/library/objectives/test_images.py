@@ -199,3 +199,22 @@ def test_an_unusable_encoder_or_image_is_refused():
         build(PCLLoss, encoder="resnet")
     with pytest.raises(ValueError, match=r"'pixels' has shape \(6, 24, 20, 3\)"):
         build(BCQLoss, PIXELS)(steps(BCQLoss, Composite(pixels=image(24, 20, 3), speed=Unbounded(2))))
+    with pytest.raises(ValueError, match="its spec has uint8"):
+        build(BCQLoss, PIXELS)(steps(BCQLoss, Composite(pixels=Unbounded((20, 24, 3)), speed=Unbounded(2))))
+
+
+def test_an_encoder_with_a_batch_norm_is_never_given_a_single_row():
+    encoder = nn.Sequential(own_encoder(), nn.Flatten(), nn.LazyBatchNorm1d())
+    assert total(build(PCLLoss, PIXELS, encoder=encoder)(steps(PCLLoss, PIXELS))).isfinite()
+
+
+@pytest.mark.parametrize("kind", ACTIONS)
+def test_weights_for_flattened_images_load_once_that_is_asked_for(kind):
+    spec = Composite(observation=Unbounded((3, 20, 24)))
+    old, batch = build(kind, Unbounded(3 * 20 * 24)), steps(kind, spec)
+    with pytest.raises(RuntimeError, match='encoder="flatten"'):
+        build(kind, spec).load_state_dict(old.state_dict())
+    loss = build(kind, spec, encoder="flatten")
+    loss.load_state_dict(old.state_dict())
+    flattened = batch.apply(lambda each: each.flatten(1) if each.ndim == 4 else each)
+    assert_close(loss(batch).to_dict(), old(flattened).to_dict())

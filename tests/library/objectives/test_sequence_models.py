@@ -11,7 +11,7 @@ from torch.distributions import Categorical
 from torch.testing import assert_close
 from torchrl.collectors import Collector
 from torchrl.envs import Compose, GymEnv, InitTracker, StepCounter
-from torchrl.modules import ProbabilisticActor, TransformerModule
+from torchrl.modules import GRUModule, ProbabilisticActor, TransformerModule
 from torchrl.objectives import SoftUpdate
 
 from offpath import PCLLoss, SoftPathEstimator, UnifiedPCLLoss
@@ -207,6 +207,14 @@ def test_the_trunk_runs_once_with_a_final_observation_where_one_is_needed(kind, 
     assert shapes == [(2, width)]
 
 
+def test_a_critics_stored_state_is_no_context_for_a_transformer():
+    memory = GRUModule(WIDTH, WIDTH, in_key="hidden", out_key="hidden")
+    value = reading(TensorDictSequential(trunk(nn.Embedding(TOKENS, WIDTH)), memory), "state_value", 1)
+    batch = text(3).update({"is_init": torch.zeros(3, 1).bool(), "recurrent_state": torch.zeros(3, 1, WIDTH)})
+    with pytest.raises(ValueError, match="a sequence model would lack the steps before it"):
+        PCLLoss(actor(trunk()), value, sequence_model=True)(batch)
+
+
 def test_a_refused_action_is_named_by_its_place_in_the_callers_batch():
     batch = padded(texts(), left=True)
     batch["action"][1, 7] = TOKENS
@@ -266,7 +274,7 @@ def test_32000_actions_take_no_more_memory_than_a_cross_entropy(kind):
     assert peak_bytes(lambda: total(loss(batch))) < 1.1 * peak_bytes(cross_entropy)
 
 
-@pytest.mark.parametrize("how", ["autocast", "weights"])
+@pytest.mark.parametrize("how", ["autocast", "weights", "cast"])
 @pytest.mark.parametrize("kind", [PCLLoss, UnifiedPCLLoss])
 def test_bfloat16_outputs_are_summed_in_float32(kind, how):
     """The networks' outputs are exact in bfloat16, so that any error is the loss's own."""
@@ -290,6 +298,7 @@ def test_bfloat16_outputs_are_summed_in_float32(kind, how):
     batch = text(200, terminal=False)
     expected = loss_in(torch.float32)(batch)
     loss = loss_in(torch.bfloat16 if how == "weights" else torch.float32)
+    loss = loss.bfloat16() if how == "cast" else loss
     with torch.autocast("cpu", torch.bfloat16, enabled=how == "autocast"):
         out = loss(batch)
     assert_close(out.to_dict(), expected.to_dict())

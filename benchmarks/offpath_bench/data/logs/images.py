@@ -46,6 +46,11 @@ class ImageStore:
         """The number of each. They are read in order, a few at a time."""
         if images.shape[1:] != self.shape:
             raise UserError(f"{name!r} has images of shape {images.shape[1:]}, and others have {self.shape}")
+        if images.dtype.kind == "f" and (absent := np.isnan(images).all(tuple(range(1, images.ndim)))).any():
+            # An empty cell, as for a last next observation, has turned a DataFrame's bytes into floats.
+            present, found = images[~absent], np.full(len(images), np.nan, np.float32)
+            found[~absent] = self.add(name, present if (present % 1).any() else present.astype(np.int32))
+            return found
         numbers, size = [], rows_at_once(self.shape)
         for start in range(0, len(images), size):
             for image in as_bytes(name, images[start : start + size]):
