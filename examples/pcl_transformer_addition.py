@@ -1,6 +1,6 @@
 """PCL teaches a causal transformer to add, offline, from a mix of right and wrong answers.
 
-It takes a minute on one core, and docs/sequence_models.md has the accuracies to expect.
+It takes 80 seconds on one core, and docs/sequence_models.md has the accuracies to expect.
 """
 
 import sys

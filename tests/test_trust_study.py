@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from offpath_trust.sections import Results, refreshed, share
+from offpath_trust.study import TABULAR
 
 ROOT = Path(__file__).parents[1]
 TABLES = ROOT / "benchmarks" / "studies" / "trust"
@@ -18,7 +19,12 @@ def test_the_page_shows_the_committed_results():
 
 def test_no_log_is_left_out_and_none_is_from_the_tuning():
     names = Results(TABLES).choices.query("source == 'tabular'").index
-    assert sorted(names) == [f"tabular-{number:03}" for number in range(len(names))]
+    assert sorted(names) == [f"tabular-{number:03}" for number in range(TABULAR)]
+
+
+def test_at_least_sixty_slightly_worse_rules_are_judged():
+    verdicts = pd.read_csv(TABLES / "verdicts.csv")
+    assert (verdicts["policy"] != "chosen").sum() >= 60
 
 
 def test_a_share_has_its_exact_binomial_interval():

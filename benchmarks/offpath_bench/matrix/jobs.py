@@ -15,7 +15,9 @@ from offpath_bench.runs.run import Run
 from offpath_bench.support.devices import cores, gpu_bytes, use_one_thread
 from offpath_bench.support.notices import notify
 from offpath_bench.support.progress import Progress
+from offpath_bench.support.wording import counted
 from offpath_bench.support.workers import Ended, Job, OnProgress, run_jobs
+from offpath_bench.tasks.catalog import NO_TASK
 from offpath_bench.training.method import Method
 
 
@@ -39,9 +41,11 @@ class Group:
     @property
     def label(self) -> str:
         first, *others = self.recorded
+        # Logs without a task have the task "none".
+        name = first.label.removeprefix(f"{NO_TASK} ")
         if all(run.cell.id == first.cell.id for run in others):
-            return ", ".join([first.label, *(str(run.seed) for run in others)])
-        return f"{first.label} and {len(others)} more"
+            return ", ".join([name, *(str(run.seed) for run in others)])
+        return f"{name} and {counted(len(others), 'other run')}"
 
 
 @dataclass(frozen=True)

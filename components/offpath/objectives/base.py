@@ -15,6 +15,7 @@ from offpath._settings import RULES, Rule, checked, one_of
 from offpath.data.entries import widened
 from offpath.estimators.choosing import choose_estimator, hand_over_keys
 from offpath.modules.encoders import refuse_flat_weights
+from offpath.objectives.casting import cast_unsaved_buffers, keeping_precision
 
 Terms = dict[str, Tensor]
 
@@ -146,20 +147,10 @@ class Loss(LossModule):
         self._bind()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        settings = [(owner, dict(owner._buffers)) for owner in (self, self.value_estimator)]
-        super()._apply(fn)
-        if self._zero.element_size() < 4:
-            for owner, before in settings:
-                owner._buffers |= {
-                    name: each.to(self._zero.device) for name, each in before.items() if not each.ndim
-                }
-        # TorchRL moves only what a state dict holds.
+        with keeping_precision(self, self.value_estimator):
+            super()._apply(fn)
+        cast_unsaved_buffers([*self._networks(), self.actor_network], fn)
         for network in self._frozen_networks():
             network._apply(fn)
-        for network in (*self._networks(), self.actor_network):
-            for module in network.modules():
-                for name in module._non_persistent_buffers_set:
-                    if (buffer := module._buffers[name]) is not None:
-                        module._buffers[name] = fn(buffer)
         self._bind()
         return self
