@@ -1,6 +1,6 @@
 """Discrete BCQ learns to catch a falling ball from the screen alone, with the logs of a poor player.
 
-It takes about three minutes on one core, and docs/images.md has the figures to expect.
+It takes about two minutes on one core, and docs/images.md has the figures to expect.
 """
 
 import sys
