@@ -11,7 +11,7 @@ from typing import Any
 from hydra.core.config_store import ConfigStore
 from torchrl.trainers.algorithms.configs.objectives import LossConfig
 
-import offpath
+from offpath import BCQLoss, DiscreteBCQLoss, PCLLoss, UnifiedPCLLoss
 from offpath.estimators.batch_constrained import MIN_Q_WEIGHT, NUM_CANDIDATES
 from offpath.estimators.soft_path import PATH_LENGTH, TEMPERATURE
 from offpath.objectives.base import Loss
@@ -135,7 +135,7 @@ def _make(kind: Any, *, env: Any = None, gamma: float = 0.99, **fields: Any) -> 
         if each is not None
     }
     # TorchRL's trainer configs hand this to a partial loss.
-    if "critic_network" in given and kind is offpath.PCLLoss:
+    if "critic_network" in given and kind is PCLLoss:
         given["value_network"] = given.pop("critic_network")
     keys = {name.removesuffix("_key"): given.pop(name) for name in list(given) if name.endswith("_key")}
     arguments = signature(kind.__init__).parameters
@@ -161,10 +161,10 @@ def _make(kind: Any, *, env: Any = None, gamma: float = 0.99, **fields: Any) -> 
     return loss.make_value_estimator(gamma=gamma)
 
 
-_pcl = partial(_make, offpath.PCLLoss)
-_unified_pcl = partial(_make, offpath.UnifiedPCLLoss)
-_bcq = partial(_make, offpath.BCQLoss)
-_discrete_bcq = partial(_make, offpath.DiscreteBCQLoss)
+_pcl = partial(_make, PCLLoss)
+_unified_pcl = partial(_make, UnifiedPCLLoss)
+_bcq = partial(_make, BCQLoss)
+_discrete_bcq = partial(_make, DiscreteBCQLoss)
 
 ConfigStore.instance().store(group="loss", name="pcl", node=PCLLossConfig)
 ConfigStore.instance().store(group="loss", name="unified_pcl", node=UnifiedPCLLossConfig)

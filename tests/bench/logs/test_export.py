@@ -71,5 +71,5 @@ def test_every_offline_algorithm_exports_to_both_formats(tmp_path):
 
 def test_a_policy_with_memory_is_refused(tmp_path):
     folder = trained(tmp_path, grid("pcl", "Copy", "online", updates=2))
-    with pytest.raises(UserError, match="vector observations"):
+    with pytest.raises(UserError, match="vectors or images"):
         export(folder.path, tmp_path / "policy.pt2")

@@ -62,7 +62,7 @@ def test_new_episodes_are_near_though_the_rows_of_one_are_much_nearer(grouped):
     own, new = (generator.normal(size=(200, 8)).repeat(20, 0).astype(np.float32) for _ in range(2))
     length, groups = (5, rows // 20) if grouped else (20, None)
     ends = rows % length == length - 1
-    assert Nearness(Steps(own, rows, rows, ends, ends, groups=groups)).is_far(new).mean() < 0.03
+    assert Nearness(Steps(own, rows, rows, ends, ends, groups=groups)).is_far(new, {}).mean() < 0.03
 
 
 def test_a_folder_without_its_logs_still_answers(tmp_path):

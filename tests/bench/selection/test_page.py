@@ -44,7 +44,7 @@ def outcome_of(frame, rule, actions, observations=("ward", "noise"), findings=(F
     read = read_for(frame, Reading(columns=columns, missing="indicate"))
     plan, logs = Plan.of(read, Judging(gamma=0.9), 30), read.logs
 
-    def act(request, seed):
+    def act(request, images, seed):
         rows, masks = request["observation"], request.get("action_mask")
         return read_answers(rule(as_frame(rows, masks, logs)), masks, logs, len(rows))
 
