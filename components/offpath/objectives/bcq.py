@@ -303,7 +303,7 @@ class BCQLoss(Loss):
         # TorchRL's own loop edits a global registry, so that compiled code is compiled anew in each call.
         if self.low.is_cpu if self.deactivate_vmap is None else self.deactivate_vmap:
             return torch.stack([self._qvalue(rows, critic) for critic in using_each(params, network)])
-        all_critics = vmap_over_params(network, (None, 0), randomness=self.vmap_randomness)
+        all_critics = vmap_over_params(network, (None, 0), randomness=self._randomness)
         return per_step(
             all_critics(rows.select(*network.in_keys), params), self.tensor_keys.state_action_value
         )
@@ -340,6 +340,7 @@ class BCQLoss(Loss):
 
     def _bind(self) -> None:
         super()._bind()
+        self._make_vmap()
         self._observed = observation_keys_after(
             self.encoder_network, self._networks(), self.vae_network.action_key
         )
@@ -356,4 +357,5 @@ class BCQLoss(Loss):
             weights.update_(TensorDict.from_module(fresh_copy(self.actor_network.critic)).data)
 
     def _make_vmap(self) -> None:
-        """`set_vmap_randomness` calls this. No mapped function is kept, since it could not be pickled."""
+        # Settled before any compiling. No mapped function is kept, since it could not be pickled.
+        self._randomness = self.vmap_randomness
