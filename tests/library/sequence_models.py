@@ -21,6 +21,16 @@ class Causal(nn.Module):
         return self.layer(self.tokens(tokens) + self.positions(time), time > time[:, None])
 
 
+class RunningSum(nn.Embedding):
+    """A causal network that compiles quickly."""
+
+    def __init__(self):
+        super().__init__(TOKENS, WIDTH)
+
+    def forward(self, tokens):
+        return super().forward(tokens).cumsum(-2)
+
+
 def trunk(network=None):
     return TensorDictModule(network or Causal(), ["observation"], ["hidden"])
 

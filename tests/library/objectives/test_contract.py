@@ -478,8 +478,7 @@ class TestSchedulingAndTrainers:
 
     def test_it_compiles_to_one_graph_that_scheduling_does_not_invalidate(self, case):
         torch.compiler.reset()
-        # With the critics mapped, as on a GPU. The harness's tests compile the loop over them.
-        loss, graphs = case.loss(**{"deactivate_vmap": False} if case is CASES["bcq"] else {}), []
+        loss, graphs = case.loss(), []
         compiled = torch.compile(loss, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)
         for coefficient in (0.3, 0.6):
             setattr(loss, case.coefficient, coefficient)

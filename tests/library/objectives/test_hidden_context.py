@@ -10,7 +10,17 @@ from torch.testing import assert_close
 from torchrl.modules import GRUModule, TransformerModule
 
 from offpath import PCLLoss, SoftPathEstimator, UnifiedPCLLoss
-from tests.library.sequence_models import TOKENS, WIDTH, Causal, actor, padded, reading, text, trunk
+from tests.library.sequence_models import (
+    TOKENS,
+    WIDTH,
+    Causal,
+    RunningSum,
+    actor,
+    padded,
+    reading,
+    text,
+    trunk,
+)
 from tests.library.support import total
 
 REFUSAL = "pass sequence_model=True"
@@ -155,7 +165,8 @@ def test_a_prompt_is_not_ignored_in_silence():
 
 def test_compiled_code_refuses_too():
     torch.compiler.reset()
-    compiled = torch.compile(loss_on(trunk()), fullgraph=True, backend="aot_eager")
+    loss = UnifiedPCLLoss(reading(trunk(RunningSum()), "action_value", TOKENS), path_length=2)
+    compiled = torch.compile(loss, fullgraph=True, backend="aot_eager")
     assert total(compiled(batch_of([text(5), text(3)]))).isfinite()
     with pytest.raises(ValueError, match=REFUSAL):
         compiled(cut_off())

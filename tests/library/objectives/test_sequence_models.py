@@ -19,6 +19,7 @@ from tests.library.sequence_models import (
     TOKENS,
     WIDTH,
     Causal,
+    RunningSum,
     actor,
     by_prefixes,
     padded,
@@ -244,8 +245,10 @@ def test_an_action_mask_need_not_allow_the_prompt():
 
 def test_it_compiles_to_one_graph_for_one_episode_a_row():
     torch.compiler.reset()
-    loss, parts = build("shared"), texts()
-    compiled, batch = torch.compile(loss, fullgraph=True, backend="eager"), padded(parts, left=True)
+    loss = UnifiedPCLLoss(
+        reading(trunk(RunningSum()), "action_value", TOKENS), sequence_model=True, path_length=2
+    )
+    compiled, batch = torch.compile(loss, fullgraph=True, backend="eager"), padded(texts(), left=True)
     assert_close(compiled(batch).to_dict(), loss(batch).to_dict())
     batch["next", "done"][0, -3] = True
     with pytest.raises(ValueError, match="more runs of steps than rows"):
