@@ -99,5 +99,5 @@ class PathBatch:
 def _encodes_each_image_alone(network: TensorDictModuleBase) -> bool:
     """Picking rows then saves far more than it costs. A batch norm would need them all."""
     layers = list(network.modules())
-    has_batch_norm = any(hasattr(each, "running_mean") for each in layers)
-    return not has_batch_norm and any(isinstance(each, Encoder | ImageNetwork) for each in layers)
+    has_encoder = any(isinstance(each, Encoder | ImageNetwork) for each in layers)
+    return has_encoder and not any(hasattr(each, "running_mean") for each in layers)

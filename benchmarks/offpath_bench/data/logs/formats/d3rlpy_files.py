@@ -45,10 +45,12 @@ def read_second(file: h5py.File, selection: Selection) -> Iterator[Table]:
         suffix, index = ("", number) if stacked else (f"_{number}", ())
         parts = list(takewhile(file.__contains__, (f"observations{suffix}_{each}" for each in count())))
         observed = [_entry(file, name, index) for name in parts or [f"observations{suffix}"]]
-        if len(observed) > 1 and any(is_image(each.shape[1:]) for each in observed):
+        if len(observed) == 1:
+            seen = {"observation": observed[0]}
+        elif any(is_image(each.shape[1:]) for each in observed):
             seen = {f"observation.{place}": each for place, each in enumerate(observed)}
         else:
-            seen = {"observation": np.column_stack(observed) if len(parts) > 1 else observed[0]}
+            seen = {"observation": np.column_stack(observed)}
         columns = {
             **seen,
             "action": _entry(file, f"actions{suffix}", index),

@@ -41,9 +41,9 @@ def as_frame(
     A column of whole numbers is int64, so that it can index a table. With `images`, a cell holds the array.
     """
     found = decoded(observations, columns)
-    for column, name in image_names(columns).items() if images else ():
-        assert images is not None
-        found[name] = np.fromiter((images[column][number] for number in found[name]), object)
+    for column, stored in (images or {}).items():
+        name = image_names(columns)[column]
+        found[name] = np.fromiter((stored[number] for number in found[name]), object)
     if masks is not None:
         found |= {
             name: mask for name, mask in zip(columns.mask_names, masks.T, strict=True) if name not in found
