@@ -16,7 +16,7 @@ from offpath_bench.matrix.results.merge import merge
 from offpath_bench.matrix.results.statistics import Interval
 from offpath_leaderboard import checks
 from offpath_leaderboard.__main__ import refreshed_pages
-from offpath_leaderboard.checks import FAILS, HOLDS, PENDING, UNDECIDED, Check
+from offpath_leaderboard.checks import FAILS, HOLDS, PENDING, TIED, UNDECIDED, Check
 from tests.bench.report.made_up import results_folder
 from tests.bench.support import grid, planned
 
@@ -83,8 +83,25 @@ def test_a_verdict_needs_the_whole_interval(rule, low, high, rival, verdict):
 
 
 def test_a_claim_is_as_weak_as_its_weakest_check():
-    cases = [HOLDS, HOLDS], [HOLDS, UNDECIDED], [UNDECIDED, FAILS, HOLDS], [FAILS, PENDING]
-    assert list(map(checks.overall, cases)) == [HOLDS, UNDECIDED, FAILS, PENDING]
+    cases = [HOLDS, HOLDS], [HOLDS, TIED], [TIED, UNDECIDED], [UNDECIDED, FAILS, HOLDS], [FAILS, PENDING]
+    assert list(map(checks.overall, cases)) == [HOLDS, TIED, UNDECIDED, FAILS, PENDING]
+
+
+@pytest.mark.parametrize(
+    ("measure", "figures", "verdict"),
+    [
+        ("score", [-1, 0, 1], TIED),
+        ("area", [-1, 0, 1], TIED),
+        ("score", [1.6, 2.6, 3.6], UNDECIDED),
+        ("score", [-3.6, -2.6, -1.6], UNDECIDED),
+        ("score", [2.9, 3, 3.1], HOLDS),
+        ("score", [-3.1, -3, -2.9], FAILS),
+        ("excess", [-1, 0, 1], UNDECIDED),
+    ],
+)
+def test_an_undecided_interval_within_five_points_of_score_is_a_tie(measure, figures, verdict):
+    runs = pd.DataFrame({measure: figures, "contest": 0, "status": "ok"})
+    assert Check("", "contest == 0", "contest == 0", checks.above, None, measure).judge(runs)[0] == verdict
 
 
 def test_checks_measure_runs_and_wait_for_all_of_them(tmp_path):

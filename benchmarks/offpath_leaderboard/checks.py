@@ -12,6 +12,11 @@ from offpath_bench.matrix.results.tables import SCORED, Results
 from offpath_bench.report.entrants import entries
 
 HOLDS, FAILS, UNDECIDED, PENDING = "holds", "does not hold", "undecided at this budget", "not run yet"
+TIED = "no material difference"
+# Weakest first.
+VERDICTS = (PENDING, FAILS, UNDECIDED, TIED, HOLDS)
+# A line that its rule leaves undecided is a tie if its interval lies within so many points of score.
+MATERIAL = 5.0
 # A lead must pass this, so that two policies which have learned nothing decide no claim.
 LEAST_LEAD = 1.0
 # To match a rival is to come within this share of its score.
@@ -66,12 +71,14 @@ class Check:
         found = difference(*cells)
         if not np.isfinite(found).all():
             raise ValueError(f"a run has no finite {self.measure} for {self}")
-        return self.rule(found, float(np.mean([each.mean() for each in cells[-1]]))), found
+        verdict = self.rule(found, float(np.mean([each.mean() for each in cells[-1]])))
+        is_small = self.measure != "excess" and found.low >= -MATERIAL and found.high <= MATERIAL
+        return TIED if verdict == UNDECIDED and is_small else verdict, found
 
 
 def overall(verdicts: list[str]) -> str:
-    """A claim holds if each of its checks does."""
-    return next((each for each in (PENDING, FAILS, UNDECIDED) if each in verdicts), HOLDS)
+    """A claim is as weak as its weakest check."""
+    return min(verdicts, key=VERDICTS.index)
 
 
 def difference(ours: list[np.ndarray], theirs: list[np.ndarray] | None = None) -> Interval:

@@ -7,17 +7,15 @@ from typing import Any
 import pandas as pd
 
 from offpath_bench.matrix.results.leaderboard import leaderboard
-from offpath_bench.matrix.results.statistics import Interval
 from offpath_bench.matrix.results.tables import Results
 from offpath_bench.regimes.catalog import REGIMES
 from offpath_bench.report.coverage import caveats
 from offpath_bench.tasks.catalog import PCL_PAPER_TASKS
-from offpath_leaderboard.checks import FAILS, HOLDS, PENDING, UNDECIDED, measured, overall
-from offpath_leaderboard.claims import CLAIMS
+from offpath_leaderboard.checks import PENDING, VERDICTS
+from offpath_leaderboard.findings import findings
 from offpath_leaderboard.markdown import table
 
 BCQ_PAPER = ["bcq", "ddpg", "dqn", "bc", "vae_bc"]
-MARKS = {HOLDS: "✓", FAILS: "✗", UNDECIDED: "?"}
 
 
 def _status(results: Results) -> str:
@@ -34,27 +32,24 @@ def _status(results: Results) -> str:
 
 
 def _claims(results: Results) -> str:
-    runs, rows = measured(results), []
-    for claim in CLAIMS:
-        judged = [(check.label, *check.judge(runs)) for check in claim.checks]
-        figures = [
-            f"{MARKS[verdict]} `{label}` {_signed(found)}" for label, verdict, found in judged if found
+    rows = [
+        [
+            each.claim.statement,
+            each.verdict if each.verdict == PENDING else f"**{each.verdict}**{each.extent}",
+            "<br>".join([f"{each.claim.figure}:", *each.lines]) if each.lines else "",
+            each.claim.paper,
         ]
-        verdict = overall([verdict for _, verdict, _ in judged])
-        ours = "<br>".join([f"{claim.figure}:", *figures]) if figures else ""
-        rows.append([claim.statement, verdict if verdict == PENDING else f"**{verdict}**", ours, claim.paper])
+        for each in findings(results)
+    ]
     return table(["Claim", "Verdict", "Ours", "The paper's"], rows)
 
 
 def _headline(results: Results) -> str:
-    runs = measured(results)
-    verdicts = {claim.statement: overall([each.judge(runs)[0] for each in claim.checks]) for claim in CLAIMS}
-    rows = [
-        [kind, "<br>".join(statement for statement, verdict in verdicts.items() if verdict == kind)]
-        for kind in (HOLDS, FAILS, UNDECIDED, PENDING)
-        if kind in verdicts.values()
-    ]
-    return table(["Verdict", "Claim"], rows)
+    found = findings(results)
+    claims = {kind: [each.claim.statement for each in found if each.verdict == kind] for kind in VERDICTS}
+    return table(
+        ["Verdict", "Claim"], [[kind, "<br>".join(own)] for kind, own in claims.items() if own][::-1]
+    )
 
 
 def _returns(offline: bool, algorithms: list[str], results: Results) -> str:
@@ -80,10 +75,6 @@ def _cell(cell: Any, decimals: int) -> str:
         cell["diverged"]
     )
     return f"**{text}**" if pd.notna(cell["rank"]) and cell["rank"] == 1 else text
-
-
-def _signed(found: Interval) -> str:
-    return f"{found.value:+z.1f} ({found.low:z.1f} to {found.high:z.1f})"
 
 
 SECTIONS: dict[str, Callable[[Results], str]] = {

@@ -1,13 +1,16 @@
 """Figures of the returns and the values in the course of training."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 
-from offpath_bench.report.panels import leave_blank, sheets
-from offpath_bench.report.style import DATA_LINE, Picture, add_legend, look
+from offpath_bench.report.entrants import by_regime, titles
+from offpath_bench.report.panels import leave_blank, lone_panel, sheets
+from offpath_bench.report.style import DATA_LINE, Panel, Picture, add_legend, look
 from offpath_bench.tasks.catalog import PCL_PAPER_TASKS
 
 # As many of one algorithm's settings are drawn, the best first.
@@ -18,26 +21,26 @@ VALUE_RANGE = 2
 # An estimate is drawn at most this many axes away, so that an infinite one leaves the panel too.
 FAR = 1000
 
-RETURNS = (
-    "Return of the greedy policy. A line is the mean of the seeds, and its band reaches from the worst seed "
-    f"to the best. Of a sweep, each algorithm's {len(SETTING_LINES)} best settings are drawn."
-)
-VALUES = (
-    "The critic's estimate (solid) and the true discounted return of its policy (dotted), from the same "
-    "stored steps, as means of the seeds. An estimate that ends outside its panel is given in the corner."
-)
-
 Legend = dict[str, dict[str, Any]]
 Draw = Callable[[Axes, pd.DataFrame, pd.DataFrame], Legend]
 
 
 def learning_curves(entries: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Picture]:
     """Of one matrix. A figure is left out if it would be empty."""
-    online = entries["dataset"].isna()
+    online, curves = entries["dataset"].isna(), curves.dropna(subset="return_mean")
     valued = entries["task"].isin(entries["task"][entries["true_value"].notna()])
-    yield from _pictures(entries[~online], curves, _returns, "offline", RETURNS)
-    yield from _pictures(entries[online], curves, _returns, "online", RETURNS)
-    yield from _pictures(entries[valued], curves.dropna(subset="true_value"), _values, "values", VALUES)
+    yield from _pictures(entries[~online], curves, _returns, "offline")
+    yield from _pictures(entries[online], curves, _returns, "online")
+    yield from _pictures(entries[valued], curves.dropna(subset="true_value"), _values, "values")
+
+
+def return_panels(entries: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Panel]:
+    """Of one matrix, for the page."""
+    return _panels(entries, curves.dropna(subset="return_mean"), _returns, "curve")
+
+
+def value_panels(entries: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Panel]:
+    return _panels(entries, curves.dropna(subset=["return_mean", "true_value"]), _values, "values")
 
 
 def over_seeds(points: pd.DataFrame, column: str) -> pd.DataFrame:
@@ -47,10 +50,7 @@ def over_seeds(points: pd.DataFrame, column: str) -> pd.DataFrame:
     return figures.ffill().bfill().loc[points["updates"][points["run_id"] == longest]]
 
 
-def _pictures(
-    entries: pd.DataFrame, curves: pd.DataFrame, draw: Draw, name: str, caption: str
-) -> Iterator[Picture]:
-    curves = curves.dropna(subset="return_mean")
+def _pictures(entries: pd.DataFrame, curves: pd.DataFrame, draw: Draw, name: str) -> Iterator[Picture]:
     # A regime that has begun keeps a panel for each task, so that the columns line up.
     begun = entries["regime"][entries["run_id"].isin(curves["run_id"])]
     for sheet in sheets(entries[entries["regime"].isin(begun)]):
@@ -62,11 +62,23 @@ def _pictures(
             else:
                 legend |= draw(axes, runs[runs["run_id"].isin(points["run_id"])], points)
         if legend:
-            add_legend(
-                sheet.figure,
-                dict(sorted(legend.items(), key=lambda item: ("marker" not in item[1], item[0]))),
-            )
-            yield Picture.of(sheet.figure, name + sheet.suffix, caption)
+            add_legend(sheet.figure, _entrants_first(legend))
+            yield Picture.of(sheet.figure, name + sheet.suffix)
+
+
+def _panels(entries: pd.DataFrame, curves: pd.DataFrame, draw: Draw, name: str) -> Iterator[Panel]:
+    names = titles(entries)
+    for runs in chain(*by_regime(entries[entries["run_id"].isin(curves["run_id"])])):
+        (figure, axes), contest = lone_panel(), runs["contest"].iloc[0]
+        legend = draw(axes, runs, curves.merge(runs[["run_id", "entrant"]]))
+        add_legend(figure, _entrants_first(legend))
+        drawn = runs.loc[runs["entrant"].isin(legend), ["matrix", "cell_id", "entrant"]].to_numpy()
+        cells = {(matrix, cell): entrant for matrix, cell, entrant in drawn}
+        yield replace(Panel.of(figure, f"{name}-{contest}", names[contest]), cells=cells)
+
+
+def _entrants_first(legend: Legend) -> Legend:
+    return dict(sorted(legend.items(), key=lambda item: ("marker" not in item[1], item[0])))
 
 
 def _returns(axes: Axes, runs: pd.DataFrame, points: pd.DataFrame) -> Legend:
@@ -76,14 +88,14 @@ def _returns(axes: Axes, runs: pd.DataFrame, points: pd.DataFrame) -> Legend:
         returns = over_seeds(own, "return_mean")
         times = _times(own, clock)[returns.index]
         band = returns.min(axis=1), returns.max(axis=1)
-        axes.fill_between(times, *band, color=line["color"], alpha=0.16, linewidth=0)
+        axes.fill_between(times, *band, color=line["color"], alpha=0.16, linewidth=0, gid=line["gid"])
         axes.plot(times, returns.mean(axis=1), markevery=_marked(times), **line)
     if pd.notna(data_return := runs["data_return"].mean()):
         axes.axhline(data_return, **DATA_LINE)
-        legend["the data's mean return"] = DATA_LINE
+        legend["the data's mean"] = DATA_LINE
     if not (behaviour := points.groupby("updates")["behaviour_return"].mean().dropna()).empty:
-        legend["the agent that collects it"] = DATA_LINE | {"linestyle": ":", "linewidth": 1.4}
-        axes.plot(behaviour, **legend["the agent that collects it"])
+        legend["its collector"] = DATA_LINE | {"linestyle": ":", "linewidth": 1.4}
+        axes.plot(behaviour, **legend["its collector"])
     axes.set_xlim(left=0)
     return legend
 
@@ -109,12 +121,12 @@ def _values(axes: Axes, runs: pd.DataFrame, points: pd.DataFrame) -> Legend:
 
 def _lines(runs: pd.DataFrame) -> Legend:
     """The line of each entrant that is drawn."""
-    means = runs.groupby(["algorithm", "entrant"], as_index=False).agg({"final_return": "mean"})
+    means = runs.groupby(["algorithm", "entrant", "cell_id"], as_index=False).agg({"final_return": "mean"})
     best = means.sort_values("final_return", ascending=False, kind="stable")
     return {
-        entrant: look(str(algorithm)) | {"linestyle": style}
-        for algorithm, entrants in best.groupby("algorithm")["entrant"]
-        for entrant, style in zip(entrants, SETTING_LINES, strict=False)
+        entrant: look(str(algorithm)) | {"linestyle": style, "gid": f"cell:{cell}"}
+        for algorithm, own in best.groupby("algorithm")
+        for entrant, cell, style in zip(own["entrant"], own["cell_id"], SETTING_LINES, strict=False)
     }
 
 

@@ -1,14 +1,15 @@
 """One look for every figure."""
 
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from textwrap import fill
 from typing import Any
 
-from matplotlib import style
+from matplotlib import rc_context, style
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
@@ -31,7 +32,10 @@ SETTINGS = {
     "lines.linewidth": 1.4,
     "lines.markersize": 4.5,
     "savefig.dpi": REPORT_DPI,
+    "svg.fonttype": "none",
 }
+# A panel of the page fits a phone at its own size.
+PAGE_PANEL_INCHES = 3.5
 
 
 @dataclass(frozen=True)
@@ -41,10 +45,34 @@ class Picture:
     png: bytes
 
     @classmethod
-    def of(cls, figure: Figure, name: str, caption: str) -> "Picture":
+    def of(cls, figure: Figure, name: str, caption: str = "") -> "Picture":
         content = io.BytesIO()
         figure.savefig(content, format="png", metadata={"Software": None})
         return cls(name, caption, content.getvalue())
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One plot of the page, with its own legend."""
+
+    name: str
+    title: str
+    svg: str
+    # The entrant's name for each cell that has a line here, by the cell's matrix and id.
+    cells: dict[tuple[str, str], str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, figure: Figure, name: str, title: str) -> "Panel":
+        """An artist whose gid is `cell:ID` gets that id as its `data-cell`."""
+        content = io.StringIO()
+        # Ids must not recur within the page.
+        with rc_context({"svg.hashsalt": name}):
+            figure.savefig(
+                content, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
+            )
+        svg = content.getvalue()
+        svg = svg[svg.index("<svg") :].replace('<g id="cell:', '<g data-cell="')
+        return cls(name, title, re.sub(r'<g id="[^"]*"', "<g", svg))
 
 
 @contextmanager
@@ -68,8 +96,8 @@ def wrapped(text: str, width: int) -> str:
 
 def add_legend(figure: Figure, lines: dict[str, dict[str, Any]]) -> None:
     """Below the panels, from each label's line style. The figure grows to hold it."""
-    labels = [wrapped(label, 60) for label in lines]
     width, height = figure.get_size_inches()
+    labels = [wrapped(label, min(int(11 * width), 60)) for label in lines]
     columns = max(int(width / (0.75 + 0.075 * min(max(map(len, labels), default=1), 60))), 1)
     figure.set_size_inches(width, height + 0.25 * -(-sum(each.count("\n") + 1 for each in labels) // columns))
     handles = [Line2D([], [], **each) for each in lines.values()]

@@ -1,14 +1,15 @@
 for (const listing of document.querySelectorAll(".listing")) {
   const body = listing.querySelector("tbody");
   const rows = [...body.rows];
-  const headings = [...listing.querySelectorAll("th")];
+  const headings = [...listing.querySelectorAll("thead th")];
 
   const filter = () => {
+    const constants = [...listing.querySelectorAll(".constants strong")].map((each) => each.textContent);
     const words = listing.querySelector("input").value.toLowerCase().split(/\s+/);
     const chosen = [...listing.querySelectorAll("select")].filter((select) => select.value);
     for (const row of rows) {
       const texts = [...row.cells].map((cell) => cell.textContent);
-      const line = texts.join(" ").toLowerCase();
+      const line = [...texts, ...constants].join(" ").toLowerCase();
       row.hidden = !(
         words.every((word) => line.includes(word)) &&
         chosen.every((select) => texts[select.dataset.column] === select.value)
@@ -29,6 +30,7 @@ for (const listing of document.querySelectorAll(".listing")) {
       return sign * (a.dataset.number ? number(a) - number(b) : a.textContent.localeCompare(b.textContent));
     });
     body.append(...rows);
+    listing.querySelector(".scroll").scrollTop = 0;
   };
 
   for (const event of ["input", "change"]) listing.addEventListener(event, filter);
@@ -36,3 +38,12 @@ for (const listing of document.querySelectorAll(".listing")) {
   // After a reload, a browser fills the controls in again by now.
   window.addEventListener("pageshow", filter);
 }
+
+const highlight = () => {
+  const chosen = document.querySelector(".chosen:target");
+  for (const line of document.querySelectorAll("[data-cell]")) {
+    const isBeside = Boolean(chosen) && chosen.parentElement.contains(line);
+    line.classList.toggle("faded", isBeside && line.dataset.cell !== chosen.dataset.chosen);
+  }
+};
+for (const event of ["hashchange", "pageshow"]) window.addEventListener(event, highlight);
