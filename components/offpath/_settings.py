@@ -21,6 +21,7 @@ RULES: dict[str, Rule] = {
     "path_length": COUNT,
     "critic_coeff": NON_NEGATIVE,
     "prior_coeff": NON_NEGATIVE,
+    "anchor_coeff": NON_NEGATIVE,
     "clip_residual": POSITIVE,
     "num_candidates": COUNT,
     "num_qvalue_nets": COUNT,

@@ -192,3 +192,11 @@ def test_anchored_pcl_is_pcl_under_the_behaviours_prior_plus_two_likelihoods():
     total = sum(term for name, term in agent.loss(batch).items() if name.startswith("loss"))
     weights = [each for each in agent.loss.parameters() if each.requires_grad]
     assert_close(*(torch.autograd.grad(each, weights) for each in (total, expected.mean())))
+
+
+def test_the_scale_free_form_brings_its_own_defaults_which_given_options_overrule():
+    options = {"scale_free": [False, True], "anchor_coeff": 0.4}
+    first, free = planned(grid("anchored_pcl", AIM, "random", options))
+    shown = [[run.cell.options[name] for name in ("path_length", "anchor_coeff")] for run in (first, free)]
+    assert shown == [[5, 0.4], [3, 0.4]]
+    assert free.variant.startswith("anchor_coeff=0.4 scale_free=true evaluations")

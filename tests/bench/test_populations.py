@@ -36,15 +36,15 @@ from tests.bench.support import (
 pytestmark = pytest.mark.usefixtures("shared_cache")
 
 
-def unlike_runs(algorithm, task):
+def unlike_runs(algorithm, task, **shared):
     """Three, which differ in their seed, their dataset, and every option that may vary."""
-    defaults = planned(grid(algorithm, task, "random"))[0].cell.options
+    defaults = planned(grid(algorithm, task, "random", SMALL | shared))[0].cell.options
     defaults |= {"learning_rate": 0.01, "target_rate": 0.2, "max_grad_norm": 1.0}
     runs = []
     for seed, factor in enumerate([1, 0.7, 0.3]):
         options = {name: factor * defaults[name] for name in ALGORITHMS[algorithm].varying}
         options |= {"target_period": 3} if algorithm == "dqn" else {}
-        one = grid(algorithm, task, "random", SMALL | options, updates=8, dataset_seed=seed % 2)
+        one = grid(algorithm, task, "random", SMALL | shared | options, updates=8, dataset_seed=seed % 2)
         runs += planned(one, seeds=[seed])
         ensure_dataset(runs[-1].cell.dataset, quiet, NEVER)
     return runs
@@ -55,9 +55,14 @@ def sizes(runs, gpu_bytes=None):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(("algorithm", "task"), STACKABLE)
-def test_a_member_equals_itself_under_torchs_own_adam_whatever_becomes_of_another(algorithm, task, device):
-    runs, device = unlike_runs(algorithm, task), torch.device(device)
+@pytest.mark.parametrize(
+    ("algorithm", "task", "shared"),
+    [*((*each, {}) for each in STACKABLE), ("anchored_pcl", AIM, {"scale_free": True})],
+)
+def test_a_member_equals_itself_under_torchs_own_adam_whatever_becomes_of_another(
+    algorithm, task, shared, device
+):
+    runs, device = unlike_runs(algorithm, task, **shared), torch.device(device)
     assert sizes(runs) == [3]
     members = assemble(runs, device)
     for weight in members[0].agent.loss.parameters():

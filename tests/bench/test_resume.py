@@ -60,6 +60,7 @@ def trained_in_stretches(runs, out, stretches, **settings):
         ("discrete_cql", "CartPole-v1", "random", {"target_period": 7}),
         ("discrete_iql", "CartPole-v1", "random", {}),
         ("anchored_pcl", AIM, "random", {}),
+        ("anchored_pcl", AIM, "concurrent", {"scale_free": True}),
         ("ddpg", "Hopper-v5", "online", {}),
         ("dqn", "CartPole-v1", "online", {"target_period": 7}),
         ("trust_pcl", AIM, "online", {"path_length": 12, "replay_segments": 3}),

@@ -33,6 +33,8 @@ class Algorithm:
     paper: dict[Kind, Overrides]
     # What `offpath train` changes besides. A value may be a function of the number of updates.
     logs: Overrides = field(default_factory=LOGS.copy)
+    # Options that, when they are true, change the defaults of others.
+    switches: dict[str, Overrides] = field(default_factory=dict)
     # Raise it when the algorithm's maths changes: it is part of every run's id.
     revision: int | str
     # Is added to `revision`, for a change of the maths on some tasks only.
@@ -71,6 +73,11 @@ class Algorithm:
             # As in the BCQ paper.
             preset["random_steps"] = 10_000
         return preset
+
+    def switched_defaults(self, given: Overrides) -> Overrides:
+        return {
+            key: value for name, own in self.switches.items() if given.get(name) for key, value in own.items()
+        }
 
     def logs_preset(self, updates: int) -> Overrides:
         return {key: value(updates) if callable(value) else value for key, value in self.logs.items()}

@@ -67,9 +67,10 @@ def _cell_runs(
     if fqe and (not fqe.updates or task.from_pcl_paper or REGIMES[regime].online or not has_reward):
         fqe = None
     measurement = {key: getattr(grid, key) for key in MEASUREMENT}
-    defaults = algorithm.paper_preset(task)
-    usual = defaults | vars(Measurement())
+    preset = algorithm.paper_preset(task)
     for given in variants(grid.options.get(name, {})):
+        defaults = preset | algorithm.switched_defaults(given)
+        usual = defaults | vars(Measurement())
         options = algorithm.options(**defaults | given).model_dump()
         cell = Cell(
             algorithm=name,

@@ -13,6 +13,8 @@ from offpath_bench.tasks.catalog import NO_TASK, Task, find_task, unsimulated_ta
 
 # Settings that came after the first release, with the values that give its behaviour. Ids leave those out.
 OLD_BEHAVIOUR = [("embedding_scale", None), ("start", None), ("online_steps", 0), ("reward_unit", 1.0)]
+# Likewise, for options whose names a user's algorithm may have had already.
+OLD_OPTIONS = {"anchored_pcl": [("scale_free", False), ("offset", False), ("layer_norm", False)]}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +49,8 @@ class Cell:
 
     @cached_property
     def id(self) -> str:
-        options = {name: value for name, value in self.options.items() if (name, value) not in OLD_BEHAVIOUR}
+        old = [*OLD_BEHAVIOUR, *OLD_OPTIONS.get(self.algorithm, [])]
+        options = {name: value for name, value in self.options.items() if (name, value) not in old}
         own = {name: value for name, value in vars(self).items() if (name, value) not in OLD_BEHAVIOUR}
         del own["first_return_range"]
         return digest({**own, "options": options, "dataset": self.dataset and self.dataset.identity})

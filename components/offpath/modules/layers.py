@@ -9,7 +9,7 @@ from tensordict.nn import ProbabilisticTensorDictModule
 from torch import Tensor, nn
 
 from offpath.data.guard import Guard, can_read_back
-from offpath.modules.dense import relu_layers
+from offpath.modules.dense import Dense, relu_layers
 from offpath.modules.distributions import ClippedNormal
 from offpath.modules.images import IMAGE_WIDTH, ImageNetwork
 from offpath.modules.specs import Feature
@@ -94,6 +94,12 @@ class FeatureMLP(nn.Module):
             inputs = (*inputs[:-1], actions.normalize(inputs[-1]))
         return self.layers(self.features(*inputs))
 
+    def add_layer_norm(self) -> None:
+        """After each ReLU, where ReBRAC has it."""
+        for index, layer in reversed(list(enumerate(self.layers))):
+            if isinstance(layer, Dense) and layer.relu:
+                self.layers.insert(index + 1, nn.LayerNorm(layer.out_features).to(layer.weight))
+
 
 class Table(nn.Embedding):
     """One vector, at first 0, for each value of an index."""
@@ -155,5 +161,8 @@ class GaussianHead(ProbabilisticTensorDictModule):
         nn.init.constant_(self.log_scale, math.log(self.INITIAL_SCALE))
 
     def get_dist(self, tensordict: TensorDictBase) -> ClippedNormal:
+        return self.around(tensordict.get("loc"))
+
+    def around(self, loc: Tensor) -> ClippedNormal:
         scale = self.actions.radius * self.log_scale.exp()
-        return ClippedNormal(self.actions(tensordict.get("loc")), scale, self.low, self.high)
+        return ClippedNormal(self.actions(loc), scale, self.low, self.high)

@@ -13,7 +13,7 @@ from offpath_bench.algorithms.registry import ALGORITHMS
 from offpath_bench.support.errors import UserError
 from offpath_bench.support.ownership import is_export
 from offpath_bench.support.streams import greedy
-from tests.bench.support import AIM, grid, planned, trained
+from tests.bench.support import AIM, SMALL, grid, planned, trained
 
 pytestmark = pytest.mark.usefixtures("shared_cache", "untraced")
 
@@ -40,14 +40,19 @@ for path in pathlib.Path().glob("*.npz"):
 
 @pytest.mark.long
 def test_every_offline_algorithm_exports_to_both_formats(tmp_path):
+    tasks = f"{AIM} CartPole-v1"
+    with_offset = grid("anchored_pcl", tasks, "random", SMALL | {"scale_free": True})
     runs = [
         run
-        for run in planned(grid(" ".join(ALGORITHMS), f"{AIM} CartPole-v1", "random"))
+        for run in planned(grid(" ".join(ALGORITHMS), tasks, "random"), with_offset)
         if not run.skip_reason
     ]
     exported = set()
     for number, run in enumerate(runs):
-        cell = grid(run.cell.algorithm, run.cell.task, "random", updates=2, evaluations=1, value_pairs=0)
+        options = SMALL | {name: True for name in ["scale_free"] if run.cell.options.get(name)}
+        cell = grid(
+            run.cell.algorithm, run.cell.task, "random", options, updates=2, evaluations=1, value_pairs=0
+        )
         folder = trained(tmp_path / "runs", cell)
         policy = load_policy(folder.path)
         # Several algorithms train the same kind of policy.

@@ -6,15 +6,16 @@ from torch import nn
 
 from offpath import PCLLoss
 from offpath.estimators.base import using
-from offpath.modules.networks import actor_and_value
+from offpath.modules.anchored import anchored_networks
 from offpath.modules.specs import read_specs
+from offpath.objectives.anchored_pcl import AnchoredPCLLoss
 from offpath_bench.algorithms.agent import Agent, Context
 from offpath_bench.algorithms.anchored_pcl.spec import AnchoredPCLOptions
 from offpath_bench.algorithms.builders import Annealing, adam, target_updater
 
 
-class AnchoredPCLLoss(nn.Module):
-    """PCL with a model of the behaviour as its prior, and the data's likelihood under both policies."""
+class RewardUnitsLoss(nn.Module):
+    """The first form, whose coefficients are in the reward's units and whose anchor counts each step once."""
 
     def __init__(self, pcl: PCLLoss, behaviour: TensorDictModuleBase, anchor_coeff: float) -> None:
         super().__init__()
@@ -33,19 +34,19 @@ class AnchoredPCLLoss(nn.Module):
 
 def build(context: Context[AnchoredPCLOptions]) -> Agent:
     options, specs = context.options, read_specs(context.observation_spec, context.action_spec)
-    (actor, value), (behaviour, _) = (actor_and_value(specs, options.hidden, False) for _ in range(2))
-    pcl = PCLLoss(
-        actor,
-        value,
-        prior_network=behaviour,
-        prior_coeff=options.prior_coeff,
-        temperature=0.0,
-        path_length=options.path_length,
-        delay_value=True,
-        clip_residual=options.clip_residual,
+    actor, value, behaviour = anchored_networks(
+        specs, options.hidden, offset=options.offset, layer_norm=options.layer_norm
     )
+    settings = options.model_dump(include={"prior_coeff", "path_length", "clip_residual"})
+    pcl: PCLLoss | AnchoredPCLLoss
+    loss: nn.Module
+    if options.scale_free:
+        loss = pcl = AnchoredPCLLoss(actor, value, behaviour, anchor_coeff=options.anchor_coeff, **settings)
+    else:
+        pcl = PCLLoss(actor, value, prior_network=behaviour, temperature=0.0, delay_value=True, **settings)
+        loss = RewardUnitsLoss(pcl, behaviour, options.anchor_coeff)
     pcl.make_value_estimator(gamma=options.gamma)
-    loss = AnchoredPCLLoss(pcl, behaviour, options.anchor_coeff).to(context.device)
+    loss.to(context.device)
     optimizer = adam(
         loss.parameters(),
         options.learning_rate,

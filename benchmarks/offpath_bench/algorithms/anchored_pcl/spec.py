@@ -21,6 +21,23 @@ class AnchoredPCLOptions(TargetOptions):
     anchor_coeff: NonNegative = 10.0
     clip_residual: Positive = 4.0
     weight_decay: NonNegative = 0.3
+    # The defaults are the first form's, which stored runs and matrices rely on.
+    scale_free: bool = False
+    offset: bool = False
+    layer_norm: bool = False
+
+
+SCALE_FREE = {
+    "hidden": [256, 256, 256],
+    "batch_size": 20,
+    "path_length": 3,
+    "prior_coeff": 0.5,
+    "anchor_coeff": 0.12,
+    "clip_residual": 10.0,
+    "weight_decay": 0.1,
+    "offset": True,
+    "layer_norm": True,
+}
 
 
 ALGORITHM = Algorithm(
@@ -28,6 +45,7 @@ ALGORITHM = Algorithm(
     options=AnchoredPCLOptions,
     paper=VECTORS,
     logs={**LOGS, "target_rate": target_rate_for_budget(0.02)},
+    switches={"scale_free": SCALE_FREE},
     revision=1,
     update_cost=1.8,
     online=False,

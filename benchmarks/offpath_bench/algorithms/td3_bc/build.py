@@ -54,8 +54,7 @@ def td3_agent(
     policy = TensorDictSequential(actor, TensorDictModule(actions, ["action"], ["action"])).to(context.device)
     networks = [FeatureMLP(specs.features, options.hidden, 1, extra_inputs=size) for _ in range(2)]
     for network in networks if layer_norm else ():
-        for index, width in enumerate(options.hidden):
-            network.layers.insert(2 * index + 1, nn.LayerNorm(width))
+        network.add_layer_norm()
     critics = [
         TensorDictModule(network, [*keys, "action"], ["state_action_value"]).to(context.device)
         for network in networks
