@@ -1,7 +1,6 @@
 """Anchored PCL, which is Offpath's own method: PCL held to a fixed batch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
@@ -20,6 +19,7 @@ from offpath.modules.anchored import anchored_networks
 from offpath.modules.specs import read_specs
 from offpath.objectives.base import Loss, Terms
 from offpath.objectives.path_terms import ESTIMATOR_SETTINGS
+from offpath.objectives.pcl import PCLLoss
 from offpath.objectives.reduction import Reduction, weight_keys
 
 # V's unit, in typical rewards. A network is slow to grow its output to the hundred rewards that V may sum.
@@ -54,20 +54,9 @@ class AnchoredPCLLoss(Loss):
         check_actions: refuse stored actions that π or β cannot draw, in eager code.
     """
 
-    @dataclass
-    class _AcceptedKeys:
-        action: NestedKey = "action"
-        value: NestedKey = "state_value"
-        reward: NestedKey = "reward"
-        done: NestedKey = "done"
-        terminated: NestedKey = "terminated"
-        traj_ids: NestedKey = ("collector", "traj_ids")
-        priority: NestedKey = "td_error"
-        priority_weight: NestedKey = "priority_weight"
-        prompt_mask: NestedKey = "prompt_mask"
-
+    _AcceptedKeys = PCLLoss._AcceptedKeys
     default_keys = _AcceptedKeys
-    tensor_keys: _AcceptedKeys
+    tensor_keys: PCLLoss._AcceptedKeys
     default_value_estimator = Estimators.SOFT_PATH
     _estimators = (Estimators.SOFT_PATH,)
     _estimator_settings = ESTIMATOR_SETTINGS
