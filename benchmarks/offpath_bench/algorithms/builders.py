@@ -25,11 +25,11 @@ def adam(parameters: Iterable[Any], learning_rate: float, **settings: Any) -> to
 
 
 class Annealing:
-    """Lowers the first group's learning rate along a cosine."""
+    """Lowers the learning rates of the first `groups` along a cosine."""
 
-    def __init__(self, optimizer: torch.optim.Optimizer, updates: int) -> None:
+    def __init__(self, optimizer: torch.optim.Optimizer, updates: int, groups: int = 1) -> None:
         self.optimizer, self.updates, self.done = optimizer, updates, 0
-        self.highest = optimizer.param_groups[0]["lr"]
+        self.highest = [group["lr"] for group in optimizer.param_groups[:groups]]
 
     def step(self) -> None:
         self.load_state_dict({"done": self.done + 1})
@@ -40,7 +40,8 @@ class Annealing:
     def load_state_dict(self, state: dict[str, int]) -> None:
         self.done = state["done"]
         share = (1 + math.cos(math.pi * self.done / self.updates)) / 2
-        self.optimizer.param_groups[0]["lr"] = self.highest * share
+        for group, highest in zip(self.optimizer.param_groups, self.highest, strict=False):
+            group["lr"] = highest * share
 
 
 def target_updater(loss: LossModule, rate: float) -> TargetNetUpdater:

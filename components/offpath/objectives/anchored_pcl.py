@@ -18,7 +18,7 @@ from offpath.functional import path_returns, pcl_losses
 from offpath.modules.anchored import anchored_networks
 from offpath.modules.specs import read_specs
 from offpath.objectives.base import Loss, Terms
-from offpath.objectives.path_terms import ESTIMATOR_SETTINGS
+from offpath.objectives.path_terms import ESTIMATOR_SETTINGS, with_metrics
 from offpath.objectives.pcl import PCLLoss
 from offpath.objectives.reduction import Reduction, weight_keys
 
@@ -41,11 +41,13 @@ class AnchoredPCLLoss(Loss):
     Args:
         actor_network: π; a module with `get_dist`, such as a `ProbabilisticActor`.
         value_network: V, which writes "state_value" in units of `value_unit`. That is ten times the root
-            mean square reward of the first batch that has any. Its lagged copy needs a target updater.
+            mean square reward of the first batch that has any.
         behaviour_network: β; a module with `get_dist`.
         prior_coeff: λ. Schedulable.
         anchor_coeff: κ. Schedulable.
         path_length: the most steps in a path.
+        delay_value: take V′ from a lagged copy, which needs a target updater. Otherwise V′ is V, and takes
+            a gradient too.
         clip_residual: clip C to ± this in the gradient.
         time_dim: by default the dimension named "time", or else the last.
         compare_observations: also cut where the next observation differs from the following row's.
@@ -81,9 +83,10 @@ class AnchoredPCLLoss(Loss):
         value_network: TensorDictModuleBase,
         behaviour_network: TensorDictModuleBase,
         *,
-        prior_coeff: float = 0.5,
-        anchor_coeff: float = 0.12,
+        prior_coeff: float = 1.0,
+        anchor_coeff: float = 0.05,
         path_length: int = 3,
+        delay_value: bool = True,
         clip_residual: float | None = 10.0,
         time_dim: int | None = None,
         compare_observations: bool = True,
@@ -93,13 +96,14 @@ class AnchoredPCLLoss(Loss):
     ) -> None:
         super().__init__(value_network, reduction, use_prioritized_weights)
         self._add_network(actor_network, "actor_network")
-        self._add_network(value_network, "value_network", target=True)
+        self._add_network(value_network, "value_network", target=delay_value)
         self._add_network(behaviour_network, "behaviour_network")
         self._add_coefficient("temperature", 0.0)
         self._add_coefficient("prior_coeff", prior_coeff)
         self._add_coefficient("anchor_coeff", anchor_coeff)
         self.register_buffer("value_unit", self._zero.new_zeros(1))
         self.path_length, self.clip_residual, self.time_dim = path_length, clip_residual, time_dim
+        self.delay_value = delay_value
         self.compare_observations, self.check_actions = compare_observations, check_actions
         self.out_keys = ["loss_actor", "loss_value", "loss_behaviour", "spread", "pred_value", "drift"]
         self.make_value_estimator()
@@ -123,6 +127,18 @@ class AnchoredPCLLoss(Loss):
         loss.set_keys(action=specs.action_key)
         return loss
 
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """For `torch.optim.AdamW`: π's own weights with a decay of 1, and then the others with none.
+
+        Without that decay π fits the noise in the advantages, and V collects the drift as a bonus.
+        """
+        others = {*self.value_network.parameters(), *self.behaviour_network.parameters()}
+        weights = [each for each in self.parameters() if each.requires_grad]
+        return [
+            {"params": [each for each in weights if each not in others], "weight_decay": 1.0},
+            {"params": [each for each in weights if each in others], "weight_decay": 0.0},
+        ]
+
     @property
     def in_keys(self) -> list[NestedKey]:
         return unique([*self._reader().in_keys, *weight_keys(self)])
@@ -130,9 +146,22 @@ class AnchoredPCLLoss(Loss):
     @dispatch(auto_batch_size=False)
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         """The three terms, then detached metrics. Writes each step's priority to `tensordict`."""
-        return self._output(tensordict, self._terms(as_batch(tensordict, self.tensor_keys.reward)))
+        return self._output(tensordict, self._terms(tensordict))
 
-    def _terms(self, batch: TensorDictBase) -> Terms:
+    def actor_loss(self, tensordict: TensorDictBase) -> tuple[Tensor, Terms]:
+        """The policy's term and the metrics. `forward` gives all terms for the price of one."""
+        return with_metrics(self._terms(tensordict), "loss_actor")
+
+    def value_loss(self, tensordict: TensorDictBase) -> tuple[Tensor, Terms]:
+        """The value's term and the metrics."""
+        return with_metrics(self._terms(tensordict), "loss_value")
+
+    def behaviour_loss(self, tensordict: TensorDictBase) -> tuple[Tensor, Terms]:
+        """β's term and the metrics."""
+        return with_metrics(self._terms(tensordict), "loss_behaviour")
+
+    def _terms(self, tensordict: TensorDictBase) -> Terms:
+        batch = as_batch(tensordict, self.tensor_keys.reward)
         paths = self._reader().read(batch, self.time_dim)
         restore = paths.restore
         reduce = Reduction.of(self, batch, restore(paths.starts))
@@ -162,14 +191,18 @@ class AnchoredPCLLoss(Loss):
             "pred_value": unit * reduce.metric(restore(value)),
             # An estimate of KL(β ‖ π), which V collects as a bonus.
             "drift": -reduce.metric(restore(log_ratio)),
-            "td_error": residual.detach().square(),
+            # In V's unit, so that priorities from different batches compare.
+            "td_error": (spread * residual).detach().square(),
         }
 
     def _values(self, paths: PathBatch) -> tuple[Tensor, Tensor]:
         """V before each step, and V′ after it."""
         network, key = self.value_network, self.tensor_keys.value
         with using(self.value_network_params, network):
-            value = paths.at_steps(paths.run(network), key)
+            outputs = paths.run(network)
+            if not self.delay_value:
+                return paths.values(network, key, outputs)
+        value = paths.at_steps(outputs, key)
         with torch.no_grad(), using(self.target_value_network_params, network):
             return value, paths.values(network, key, paths.run(network))[1]
 

@@ -17,6 +17,7 @@ from torchrl.trainers import Trainer
 from torchrl.trainers.algorithms import OfflineToOnlineTrainer
 
 from offpath import BCQLoss, ConditionalVAE, DiscreteBCQLoss, NoTargetUpdate, PCLLoss, UnifiedPCLLoss
+from offpath.objectives.anchored_pcl import AnchoredPCLLoss
 from tests.library.support import (
     CHOICES,
     FEATURES,
@@ -39,6 +40,11 @@ def build_pcl(observation="observation", value="state_value", **options):
 def build_trust_pcl(**options):
     trust = {"delay_actor": True, "delay_value": True, "clip_residual": 1.0, "front_padding": True}
     return build_pcl(**trust | options)
+
+
+def build_anchored(observation="observation", value="state_value", **options):
+    actor, behaviour = (categorical_actor(observation) for _ in range(2))
+    return AnchoredPCLLoss(actor, value_network(observation, value), behaviour, prior_coeff=0.1, **options)
 
 
 def build_unified(observation="observation", value="action_value", **options):
@@ -102,6 +108,13 @@ CASES = {
     ),
     "unified_pcl": Case(
         build_unified, dict.fromkeys(PCL_TERMS, "qvalue_network"), "action_value", "temperature", {}
+    ),
+    "anchored_pcl": Case(
+        build_anchored,
+        PCL_TERMS | {"loss_behaviour": "behaviour_network"},
+        "value",
+        "anchor_coeff",
+        {"delay_value": False},
     ),
     "bcq": Case(
         build_bcq,
@@ -313,6 +326,8 @@ class TestMasksAndPriorities:
     def test_a_prioritized_buffer_learns_the_priorities(self, case):
         buffer = TensorDictPrioritizedReplayBuffer(alpha=1.0, beta=1.0, storage=LazyTensorStorage(STEPS))
         batch, loss = case.batch(), case.loss()
+        # Anchored PCL takes the value's unit from its first batch.
+        loss(batch.clone())
         batch["next", "reward"][5] = 1000.0
         buffer.extend(batch)
         sample = buffer.sample(200)
@@ -329,7 +344,7 @@ class TestParameters:
         assert len({each.data_ptr() for each in loss.parameters()}) == len(list(loss.parameters()))
         assert len({id(each) for each in loss.buffers()}) == len(list(loss.buffers()))
 
-    @pytest.mark.parametrize("name", ["trust_pcl", "bcq", "discrete_bcq"])
+    @pytest.mark.parametrize("name", ["trust_pcl", "anchored_pcl", "bcq", "discrete_bcq"])
     def test_updaters_find_and_move_the_targets(self, name):
         case = CASES[name]
         with pytest.warns(UserWarning, match="No target network updater"):

@@ -47,17 +47,14 @@ def build(context: Context[AnchoredPCLOptions]) -> Agent:
         loss = RewardUnitsLoss(pcl, behaviour, options.anchor_coeff)
     pcl.make_value_estimator(gamma=options.gamma)
     loss.to(context.device)
-    optimizer = adam(
-        loss.parameters(),
-        options.learning_rate,
-        weight_decay=options.weight_decay,
-        decoupled_weight_decay=True,
-    )
+    groups = pcl.parameter_groups() if isinstance(pcl, AnchoredPCLLoss) else [{"params": loss.parameters()}]
+    groups[0]["weight_decay"] = options.weight_decay
+    optimizer = adam(groups, options.learning_rate, decoupled_weight_decay=True)
     return Agent(
         loss=loss,
         policy=pcl.policy(),
         optimizer=optimizer,
-        scheduler=Annealing(optimizer, context.updates),
+        scheduler=Annealing(optimizer, context.updates, len(groups)),
         target_updater=target_updater(pcl, options.target_rate),
         samples="paths",
     )

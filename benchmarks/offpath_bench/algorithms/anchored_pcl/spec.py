@@ -31,10 +31,10 @@ SCALE_FREE = {
     "hidden": [256, 256, 256],
     "batch_size": 20,
     "path_length": 3,
-    "prior_coeff": 0.5,
-    "anchor_coeff": 0.12,
+    "prior_coeff": 1.0,
+    "anchor_coeff": 0.05,
     "clip_residual": 10.0,
-    "weight_decay": 0.1,
+    "weight_decay": 1.0,
     "offset": True,
     "layer_norm": True,
 }
