@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 FIRST_RELEASE := 5110401
 OLDEST := results/oldest
 
-.PHONY: docs quick leaderboard trust speed gpu-check test test-gpu test-oldest lint
+.PHONY: docs quick leaderboard trust speed public-logs gpu-check test test-gpu test-oldest lint
 
 quick: $(VENV)/.installed
 	$(BIN)/offpath run quick
@@ -23,6 +23,11 @@ speed: $(VENV)/.installed results/d3rlpy/.installed
 	git archive $(FIRST_RELEASE) | tar -x -C results/first-release
 	RL_LOGGING_LEVEL=WARNING $(BIN)/python benchmarks/against_first_release.py \
 		results/first-release results/d3rlpy/bin/python
+
+# The table on other people's logs in docs/results.md.
+public-logs: $(VENV)/.installed results/d3rlpy/.installed
+	$(BIN)/pip install gymnasium-robotics
+	$(BIN)/python benchmarks/public_logs.py "$${OFFPATH_SAMPLE_DATA:?name the folder of the logs}" results/d3rlpy/bin/python
 
 gpu-check: $(VENV)/.installed
 	$(BIN)/python benchmarks/gpu_check.py
