@@ -1,6 +1,7 @@
 """The published results, and the rules that turn them into verdicts."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -122,3 +123,14 @@ def test_checks_measure_runs_and_wait_for_all_of_them(tmp_path):
     assert judged("pcl", "area") == (HOLDS, (60, 60, 60))
     assert judged("pcl", "excess")[1].value == 25 and judged("dqn", "excess")[1].value == 100
     assert judged("a2c", "score") == (PENDING, None)
+
+
+def test_areas_cover_only_what_both_regimes_ran(tmp_path):
+    results = merge(
+        [results_folder(tmp_path, planned(grid("pcl", "Copy", "online online_demos")), lambda _: 16)]
+    )
+    shorter = results.runs.query("regime == 'online_demos'")["run_id"].item()
+    is_shorter = results.curves["run_id"] == shorter
+    curves = results.curves[~is_shorter | (results.curves["updates"] == 10)]
+    halfway = results.curves[is_shorter]["score"].min()
+    assert checks.measured(replace(results, curves=curves))["area"].tolist() == pytest.approx([halfway] * 2)

@@ -99,13 +99,21 @@ def measured(results: Results) -> pd.DataFrame:
     # Bounded, so that one estimate which runs away does not swamp the interval.
     estimate, truth = runs["value_estimate"].clip(-1e30, 1e30), runs["true_value"]
     runs["excess"] = 100 * (estimate - truth) / np.maximum(estimate.abs(), truth.abs())
-    curves = results.curves.groupby("run_id")["score"]
-    points, total = (runs["run_id"].map(each).astype(float) for each in (curves.size(), curves.sum()))
-    # A run that ended early keeps its last score. On one task, all are evaluated equally often.
-    whole = points.groupby(runs["task"]).transform("max")
-    runs["area"] = (total + (whole - points) * runs["score"]) / whole
+    runs["area"] = _areas(runs, results.curves)
     data = runs[runs["algorithm"] == "bc"].assign(algorithm="data", score=lambda rows: rows["data_score"])
     return pd.concat([runs, data], ignore_index=True)
+
+
+def _areas(runs: pd.DataFrame, curves: pd.DataFrame) -> pd.Series:
+    """On one task all runs are evaluated at the same pace, and count up to the shortest regime's end."""
+    points = runs["run_id"].map(curves["run_id"].value_counts()).astype(float)
+    of_regime = points.groupby([runs["task"], runs["regime"]]).transform("max")
+    window = of_regime.groupby(runs["task"]).transform("min")
+    place = curves.groupby("run_id")["updates"].rank()
+    within = curves[place <= curves["run_id"].map(window.set_axis(runs["run_id"]))]
+    total = runs["run_id"].map(within.groupby("run_id")["score"].sum()).astype(float)
+    # A run that ended early keeps its last score.
+    return (total + (window - points).clip(lower=0) * runs["score"]) / window
 
 
 def _verdict(holds: bool, fails: bool) -> str:
