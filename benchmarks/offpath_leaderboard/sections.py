@@ -11,11 +11,11 @@ from offpath_bench.matrix.results.tables import Results
 from offpath_bench.regimes.catalog import REGIMES
 from offpath_bench.report.coverage import caveats
 from offpath_bench.tasks.catalog import PCL_PAPER_TASKS
-from offpath_leaderboard.checks import PENDING, VERDICTS
+from offpath_leaderboard.checks import PENDING, VERDICTS, difference, measured
+from offpath_leaderboard.claims import FIXED_BATCHES
 from offpath_leaderboard.findings import findings
 from offpath_leaderboard.markdown import table
-
-BCQ_PAPER = ["bcq", "ddpg", "dqn", "bc", "vae_bc"]
+from offpath_leaderboard.papers import BCQ_PAPER, beside_bcq, beside_pcl
 
 
 def _status(results: Results) -> str:
@@ -29,6 +29,24 @@ def _status(results: Results) -> str:
             f"{len(runs)} runs, of which {diverged} diverged, took {spent}.",
         ]
     )
+
+
+def _leaders(results: Results) -> str:
+    """For each kind of fixed batch, the highest mean score, and those not clearly below it."""
+    runs, rows = measured(results), []
+    for regime in FIXED_BATCHES:
+        own = runs[runs["regime"] == regime]
+        cells = {
+            name: [scores.to_numpy(float) for _, scores in its.groupby("contest")["score"]]
+            for name, its in own.groupby("algorithm")
+        }
+        means = own.groupby("algorithm")["score"].mean().sort_values(ascending=False)
+        best, *others = means.index.drop("data")
+        close = [name for name in others if difference(cells[best], cells[name]).low <= 0]
+        leader, *rivals = (f"`{name}` {means[name]:z.0f}" for name in [best, *close])
+        described = f"`{regime}`: {REGIMES[regime].summary}"
+        rows.append([described, f"{means['data']:.0f}", f"**{leader}**", ", ".join(rivals)])
+    return table(["Data", "Its score", "Highest score", "Not clearly lower"], rows)
 
 
 def _claims(results: Results) -> str:
@@ -79,7 +97,10 @@ def _cell(cell: Any, decimals: int) -> str:
 
 SECTIONS: dict[str, Callable[[Results], str]] = {
     "status": _status,
+    "leaders": _leaders,
     "claims": _claims,
+    "beside_bcq": beside_bcq,
+    "beside_pcl": beside_pcl,
     "offline": partial(_returns, True, [*BCQ_PAPER, "td3_bc", "iql", "pcl", "anchored_pcl"]),
     "online": partial(_returns, False, ["pcl", "unified_pcl", "a2c", "dqn"]),
     "headline": _headline,
