@@ -24,7 +24,7 @@ speed: $(VENV)/.installed results/d3rlpy/.installed
 	RL_LOGGING_LEVEL=WARNING $(BIN)/python benchmarks/against_first_release.py \
 		results/first-release results/d3rlpy/bin/python
 
-# The table on other people's logs in docs/results.md.
+# Our BCQ beside d3rlpy's, on other people's logs.
 public-logs: $(VENV)/.installed results/d3rlpy/.installed
 	$(BIN)/pip install gymnasium-robotics
 	$(BIN)/python benchmarks/public_logs.py "$${OFFPATH_SAMPLE_DATA:?name the folder of the logs}" results/d3rlpy/bin/python
