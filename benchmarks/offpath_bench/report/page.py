@@ -43,6 +43,7 @@ def page(
     links = {
         cell: f"{panel.name}-{cell[1]}" for own in curves.values() for panel in own for cell in panel.cells
     }
+    regimes, algorithms = set(entries["regime"]), set(entries["algorithm"])
     return (layout or template("offpath_bench.report", "page.html")).render(
         matrices=sorted({*runs["matrix"], *tables["missing"]["matrix"]}),
         statuses=runs["status"].value_counts().sort_index().to_dict(),
@@ -50,10 +51,8 @@ def page(
         hardware=sorted(runs["hardware"].dropna().unique()),
         gaps=caveats(results),
         tasks=set(entries["task"]),
-        regimes={name: each.summary for name, each in REGIMES.items() if name in set(entries["regime"])},
-        algorithms={
-            name: each.summary for name, each in ALGORITHMS.items() if name in set(entries["algorithm"])
-        },
+        regimes={name: each.summary for name, each in REGIMES.items() if name in regimes},
+        algorithms={name: each.summary for name, each in ALGORITHMS.items() if name in algorithms},
         grids=list(grids(entries, tables["leaderboard"])),
         curves=curves,
         values=values,
