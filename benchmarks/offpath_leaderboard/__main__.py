@@ -7,6 +7,7 @@ from offpath_bench.matrix.results.merge import merge
 from offpath_bench.matrix.results.tables import Results
 from offpath_bench.report.page import template
 from offpath_bench.report.write import write_report
+from offpath_leaderboard import checks
 from offpath_leaderboard.findings import findings
 from offpath_leaderboard.markdown import filled
 from offpath_leaderboard.sections import SECTIONS
@@ -25,7 +26,13 @@ def write_published_report(results: Results, out: Path) -> None:
     own = _of_the_matrix(results)
     offline = own.wanted[own.wanted["dataset"].notna()]
     layout = template(
-        "offpath_leaderboard", "published.html", findings=findings(own), updates=offline["updates"].max()
+        "offpath_leaderboard",
+        "published.html",
+        findings=findings(own),
+        rules=checks,
+        updates=offline["updates"].max(),
+        dataset_steps=int(own.runs["dataset_steps"].max()),
+        seeds=own.wanted["cell_id"].value_counts(),
     )
     write_report(results, out, layout)
 

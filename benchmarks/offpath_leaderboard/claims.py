@@ -47,7 +47,7 @@ CLAIMS = [
         "Offline DDPG overestimates",
         "Its estimate's excess, in %",
         _in_each_regime("ddpg", above, None, "excess"),
-        "Hopper `concurrent`: 752 for a true 190, or 75%. In `imitation`, 15,000 and more",
+        "Hopper `concurrent`: 752 for a true 190, an excess of 75%. In `imitation`, 15,000 and more",
     ),
     Claim(
         "BCQ matches or beats its data",
@@ -106,7 +106,7 @@ CLAIMS = [
     ),
     Claim(
         "Demonstrations speed PCL up",
-        "Its area with them less that without",
+        "The area with demonstrations less the area without",
         [
             Check(
                 task,
@@ -130,6 +130,6 @@ CLAIMS = [
         "Anchored PCL improves on a fixed batch",
         "Its score less each one's",
         [Check(each, IMPERFECT, _is("anchored_pcl"), above, _is(each)) for each in ("data", "bc")],
-        "In neither paper: the method is our own",
+        "Not claimed: the method is our own",
     ),
 ]

@@ -108,15 +108,16 @@ def _values(axes: Axes, runs: pd.DataFrame, points: pd.DataFrame) -> Legend:
         estimate, truth = (over_seeds(own, each).mean(axis=1) for each in ("value_estimate", "true_value"))
         times = _times(own, clock)[truth.index]
         axes.plot(times, estimate.clip(-FAR * reach, FAR * reach), markevery=_marked(times), **line)
-        axes.plot(times, truth, color=line["color"], linestyle=":")
+        axes.plot(times, truth, markevery=[-1], **line | {"linestyle": ":", "markerfacecolor": "white"})
         if abs(final := estimate.iloc[-1]) > reach:
             beyond.append(f"{entrant[:24]} ends at {final:{',.0f' if abs(final) < 1e7 else '.1e'}}")
     low, high = max(axes.dataLim.ymin, -reach), min(axes.dataLim.ymax, reach)
     margin = 0.05 * (high - low) or 1
     axes.set(xlim=(0, None), ylim=(low - margin, high + margin))
     box = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
-    axes.text(0.98, 0.98, "\n".join(beyond), size=8, ha="right", va="top", bbox=box, transform=axes.transAxes)
-    return legend | {"true value": {"color": "black", "linestyle": ":"}}
+    # On the left, since the estimates that stay in the panel are highest at their ends.
+    axes.text(0.02, 0.98, "\n".join(beyond), size=8, va="top", bbox=box, transform=axes.transAxes)
+    return legend | {"true values": {"color": "grey", "linestyle": ":"}}
 
 
 def _lines(runs: pd.DataFrame) -> Legend:

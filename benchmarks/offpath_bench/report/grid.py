@@ -21,6 +21,7 @@ class Mark:
     leads: bool
     # It leads, and its interval lies above that of every other algorithm's best cell.
     is_clear: bool
+    has_diverged: bool
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,12 @@ def _row(cells: pd.DataFrame, title: str) -> Row:
     for each in records:
         leads = bool(others) and each[mean] == first[mean]
         marks[each["algorithm"]] = Mark(
-            each["cell_id"], each[mean], each[low], each[high], leads, leads and is_clear
+            each["cell_id"],
+            each[mean],
+            each[low],
+            each[high],
+            leads,
+            leads and is_clear,
+            each["diverged"] > 0,
         )
     return Row(title, is_scored, first[data] if pd.notna(first[data]) else None, marks)

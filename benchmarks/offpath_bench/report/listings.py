@@ -84,7 +84,7 @@ class Column:
 
     def text(self, value: Any) -> str:
         if isinstance(value, float):
-            return f"{value:.3g}" if abs(value) < 10 else f"{value:,.1f}"
+            return f"{value:.3g}" if abs(value) < 10 else f"{value:,.{int(abs(value) < 10_000)}f}"
         return f"{value:,}" if self.is_number and self.name != "seed" else str(value)
 
 

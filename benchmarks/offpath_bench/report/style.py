@@ -98,7 +98,11 @@ def add_legend(figure: Figure, lines: dict[str, dict[str, Any]]) -> None:
     """Below the panels, from each label's line style. The figure grows to hold it."""
     width, height = figure.get_size_inches()
     labels = [wrapped(label, min(int(11 * width), 60)) for label in lines]
-    columns = max(int(width / (0.75 + 0.075 * min(max(map(len, labels), default=1), 60))), 1)
-    figure.set_size_inches(width, height + 0.25 * -(-sum(each.count("\n") + 1 for each in labels) // columns))
+    columns = max(int((width + 0.25) / (0.7 + 0.075 * min(max(map(len, labels), default=1), 60))), 1)
+    figure.set_size_inches(width, height + 0.22 * -(-sum(each.count("\n") + 1 for each in labels) // columns))
     handles = [Line2D([], [], **each) for each in lines.values()]
-    figure.legend(handles, labels, loc="outside lower center", ncols=columns, handlelength=2.6)
+    legend = figure.legend(handles, labels, loc="outside lower center", ncols=columns, handlelength=2.6)
+    # On the page, an entry fades with its line, and a click on it picks the line out.
+    for handle, drawn, label in zip(handles, legend.get_lines(), legend.get_texts(), strict=True):
+        for artist in (drawn, label):
+            artist.set(gid=handle.get_gid())

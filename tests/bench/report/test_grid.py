@@ -41,3 +41,11 @@ def test_a_sweep_shows_its_best_setting_and_a_task_without_an_expert_its_return(
     found = only_grid(tmp_path, runs, lambda run: 10 * run.cell.options["temperature"])
     shown = [(row.title, row.is_scored, row.marks["pcl"].mean) for row in found.rows]
     assert shown == [("SyntheticTree, online", True, 25), ("CartPole-v1, online", False, 5)]
+
+
+def test_a_cell_with_a_diverged_run_is_marked(tmp_path):
+    runs = planned(grid("pcl a2c", "SyntheticTree", "online"), seeds=[0, 1])
+    diverged = {"status": "diverged", "final_return": 1}
+    found = only_grid(tmp_path, runs, lambda run: diverged if run is runs[0] else 2)
+    marked = [name for name, mark in found.rows[0].marks.items() if mark.has_diverged]
+    assert marked == [runs[0].cell.algorithm]

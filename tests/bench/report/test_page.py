@@ -115,7 +115,7 @@ def test_the_published_page_has_the_verdicts_the_caveats_and_every_term(browser)
 
 def test_a_row_leads_to_its_own_curve_beside_a_legend(browser):
     board = opened(browser, PUBLISHED / "report.html", PHONE)
-    board.find_element(By.TAG_NAME, "input").send_keys("walker imperfect vae_bc")
+    board.find_element(By.TAG_NAME, "input").send_keys("walker2d-v5, imperfect vae_bc")
     board.find_element(By.CSS_SELECTOR, "tr:not([hidden]) a").click()
     panel = browser.find_element(By.CSS_SELECTOR, "figure:has(:target)")
     wait_until(lambda: panel.find_elements(By.CLASS_NAME, "faded"), seconds=10)
@@ -146,9 +146,32 @@ def test_a_phone_shows_names_beside_figures_and_legible_panels(browser):
     assert place == '"Copy, online"'
 
 
-def test_sorting_a_scrolled_table_returns_to_its_top(browser):
-    scrolled = opened(browser, PUBLISHED / "report.html").find_element(By.CLASS_NAME, "scroll")
+@pytest.mark.parametrize(
+    "action",
+    ["querySelector('th button').click()", "querySelector('.listing').dispatchEvent(new Event('input'))"],
+)
+def test_sorting_or_filtering_a_scrolled_table_returns_to_its_top(browser, action):
+    board = opened(browser, PUBLISHED / "report.html")
+    scrolled = board.find_element(By.CLASS_NAME, "scroll")
     browser.execute_script("arguments[0].scrollIntoView(); arguments[0].scrollTop = 900", scrolled)
     assert scrolled.get_property("scrollTop") == 900
-    browser.execute_script("arguments[0].querySelector('button').click()", scrolled)
+    browser.execute_script(f"arguments[0].{action}", board)
     assert scrolled.get_property("scrollTop") == 0
+
+
+def test_a_click_in_a_legend_highlights_that_line(browser):
+    opened(browser, PUBLISHED / "report.html")
+    panel = browser.find_element(By.CSS_SELECTOR, "#values ~ .panels figure")
+    next(each for each in panel.find_elements(By.TAG_NAME, "text") if each.text == "ddpg").click()
+    wait_until(lambda: panel.find_elements(By.CLASS_NAME, "faded"), seconds=10)
+    assert texts(panel, "[data-cell]:not(.faded) text") == ["ddpg"]
+
+
+def test_every_table_is_whole_on_paper(browser):
+    landscape_a4 = 1040
+    opened(browser, PUBLISHED / "report.html", landscape_a4)
+    browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"media": "print"})
+    cut = browser.execute_script("""return [...document.querySelectorAll(".scroll")].filter(
+        (each) => each.scrollWidth > each.clientWidth || each.scrollHeight > each.clientHeight)""")
+    browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"media": ""})
+    assert cut == []

@@ -35,5 +35,5 @@ ALGORITHM = Algorithm(
     update_cost=3.0,
     online=False,
     varying=("learning_rate", "actor_learning_rate", "gamma", "target_rate", "conservative_weight"),
-    look=("#661100", "8"),
+    look=("#663300", "d"),
 )

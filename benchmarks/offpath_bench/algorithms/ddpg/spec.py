@@ -10,7 +10,7 @@ class DDPGOptions(QLearningOptions):
 
 
 ALGORITHM = Algorithm(
-    summary="Deep Deterministic Policy Gradient, with the BCQ paper's settings",
+    summary="Deep Deterministic Policy Gradient",
     options=DDPGOptions,
     paper=CONTINUOUS,
     logs={**LOGS, "target_rate": target_rate_for_budget(0.005)},

@@ -27,5 +27,5 @@ ALGORITHM = Algorithm(
     revision=1,
     update_cost=0.4,
     varying=("learning_rate", "gamma", "target_rate", "threshold"),
-    look=("#E69F00", "d"),
+    look=("#E69F00", "8"),
 )

@@ -32,5 +32,5 @@ ALGORITHM = Algorithm(
     update_cost=1.0,
     online=False,
     varying=("learning_rate", "gamma", "target_rate", "expectile", "inverse_temperature"),
-    look=("#DDCC77", "P"),
+    look=("#0088FF", "P"),
 )

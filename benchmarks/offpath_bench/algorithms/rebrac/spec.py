@@ -33,5 +33,5 @@ ALGORITHM = Algorithm(
         "policy_noise",
         "noise_clip",
     ),
-    look=("#009E73", "H"),
+    look=("#EE7733", ">"),
 )

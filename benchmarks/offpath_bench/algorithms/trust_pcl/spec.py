@@ -36,5 +36,5 @@ ALGORITHM = Algorithm(
     offline=False,
     replay="recent",
     varying=(),
-    look=("#D55E00", ">"),
+    look=("#009E73", "H"),
 )

@@ -1,11 +1,12 @@
 for (const listing of document.querySelectorAll(".listing")) {
   const body = listing.querySelector("tbody");
+  const scrolled = listing.querySelector(".scroll");
   const rows = [...body.rows];
   const headings = [...listing.querySelectorAll("thead th")];
 
   const filter = () => {
     const constants = [...listing.querySelectorAll(".constants strong")].map((each) => each.textContent);
-    const words = listing.querySelector("input").value.toLowerCase().split(/\s+/);
+    const words = listing.querySelector("input").value.toLowerCase().split(/,?\s+|,$/);
     const chosen = [...listing.querySelectorAll("select")].filter((select) => select.value);
     for (const row of rows) {
       const texts = [...row.cells].map((cell) => cell.textContent);
@@ -16,6 +17,7 @@ for (const listing of document.querySelectorAll(".listing")) {
       );
     }
     listing.querySelector("output").value = `${rows.filter((row) => !row.hidden).length} of ${rows.length} rows`;
+    scrolled.scrollTop = 0;
   };
 
   const sort = (heading) => {
@@ -30,7 +32,7 @@ for (const listing of document.querySelectorAll(".listing")) {
       return sign * (a.dataset.number ? number(a) - number(b) : a.textContent.localeCompare(b.textContent));
     });
     body.append(...rows);
-    listing.querySelector(".scroll").scrollTop = 0;
+    scrolled.scrollTop = 0;
   };
 
   for (const event of ["input", "change"]) listing.addEventListener(event, filter);
@@ -46,4 +48,10 @@ const highlight = () => {
     line.classList.toggle("faded", isBeside && line.dataset.cell !== chosen.dataset.chosen);
   }
 };
+for (const figure of document.querySelectorAll("figure:has(.chosen)")) {
+  figure.addEventListener("click", ({ target }) => {
+    const cell = target.closest("[data-cell]")?.dataset.cell;
+    if (cell) location.hash = `${figure.id}-${cell}`;
+  });
+}
 for (const event of ["hashchange", "pageshow"]) window.addEventListener(event, highlight);
