@@ -108,7 +108,7 @@ def _values(axes: Axes, runs: pd.DataFrame, points: pd.DataFrame) -> Legend:
         estimate, truth = (over_seeds(own, each).mean(axis=1) for each in ("value_estimate", "true_value"))
         times = _times(own, clock)[truth.index]
         axes.plot(times, estimate.clip(-FAR * reach, FAR * reach), markevery=_marked(times), **line)
-        axes.plot(times, truth, markevery=[-1], **line | {"linestyle": ":", "markerfacecolor": "white"})
+        axes.plot(times, truth, **line)[0].set(linestyle=":", markevery=[-1], markerfacecolor="white")
         if abs(final := estimate.iloc[-1]) > reach:
             beyond.append(f"{entrant[:24]} ends at {final:{',.0f' if abs(final) < 1e7 else '.1e'}}")
     low, high = max(axes.dataLim.ymin, -reach), min(axes.dataLim.ymax, reach)
