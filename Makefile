@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 FIRST_RELEASE := 5110401
 OLDEST := results/oldest
 
-.PHONY: docs quick leaderboard trust speed public-logs gpu-check test test-gpu test-oldest lint
+.PHONY: docs quick leaderboard trust speed public-logs cql-check gpu-check test test-gpu test-oldest lint
 
 quick: $(VENV)/.installed
 	$(BIN)/offpath run quick
@@ -27,7 +27,11 @@ speed: $(VENV)/.installed results/d3rlpy/.installed
 # Our BCQ beside d3rlpy's, on other people's logs.
 public-logs: $(VENV)/.installed results/d3rlpy/.installed
 	$(BIN)/pip install gymnasium-robotics
-	$(BIN)/python benchmarks/public_logs.py "$${OFFPATH_SAMPLE_DATA:?name the folder of the logs}" results/d3rlpy/bin/python
+	$(BIN)/python -m beside_d3rlpy.public_logs results/d3rlpy/bin/python "$${OFFPATH_SAMPLE_DATA:?name the folder of the logs}"
+
+# d3rlpy's CQL on the leaderboard's Hopper data.
+cql-check: $(VENV)/.installed results/d3rlpy/.installed
+	$(BIN)/python -m beside_d3rlpy.cql results/d3rlpy/bin/python
 
 gpu-check: $(VENV)/.installed
 	$(BIN)/python benchmarks/gpu_check.py

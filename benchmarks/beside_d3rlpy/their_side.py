@@ -1,4 +1,4 @@
-"""d3rlpy's side of public_logs.py. A script for another Python: it imports nothing of Offpath.
+"""d3rlpy's side of learners.py. A script for another Python: it imports nothing of Offpath.
 
 It trains, and then answers each line of observations on standard input with a line of actions.
 """
@@ -31,8 +31,7 @@ def episodes(steps: Any) -> list[d3rlpy.dataset.Episode]:
     return found
 
 
-def continuous(bounds: list[list[float]], options: dict[str, Any] | None) -> d3rlpy.algos.BCQConfig:
-    settings = {"action_scaler": d3rlpy.preprocessing.MinMaxActionScaler(*map(np.array, bounds))}
+def bcq(options: dict[str, Any] | None, **settings: Any) -> d3rlpy.algos.BCQConfig:
     if options:
         settings |= shared(options) | {"tau": options["target_rate"]}
         for network in ("actor", "critic", "imitator"):
@@ -41,7 +40,7 @@ def continuous(bounds: list[list[float]], options: dict[str, Any] | None) -> d3r
     return d3rlpy.algos.BCQConfig(n_action_samples=CANDIDATES, **settings)
 
 
-def discrete(options: dict[str, Any] | None) -> d3rlpy.algos.DiscreteBCQConfig:
+def discrete_bcq(options: dict[str, Any] | None) -> d3rlpy.algos.DiscreteBCQConfig:
     if not options:
         return d3rlpy.algos.DiscreteBCQConfig()
     return d3rlpy.algos.DiscreteBCQConfig(
@@ -53,8 +52,28 @@ def discrete(options: dict[str, Any] | None) -> d3rlpy.algos.DiscreteBCQConfig:
     )
 
 
+def cql(options: dict[str, Any], **settings: Any) -> d3rlpy.algos.CQLConfig:
+    return d3rlpy.algos.CQLConfig(
+        actor_encoder_factory=d3rlpy.models.VectorEncoderFactory(options["hidden"]),
+        critic_encoder_factory=d3rlpy.models.VectorEncoderFactory(options["hidden"]),
+        critic_learning_rate=options["learning_rate"],
+        actor_learning_rate=options["actor_learning_rate"],
+        temp_learning_rate=options["actor_learning_rate"],
+        # Keeps the penalty's weight fixed, as ours is.
+        alpha_learning_rate=0,
+        conservative_weight=options["conservative_weight"],
+        n_action_samples=options["num_candidates"],
+        tau=options["target_rate"],
+        **shared(options),
+        **settings,
+    )
+
+
+CONFIGS: dict[str, Any] = {"bcq": bcq, "discrete_bcq": discrete_bcq, "cql": cql}
+
+
 def shared(options: dict[str, Any]) -> dict[str, Any]:
-    scaler = d3rlpy.preprocessing.StandardObservationScaler()
+    scaler = d3rlpy.preprocessing.StandardObservationScaler() if options["standardize_observations"] else None
     return {"batch_size": options["batch_size"], "gamma": options["gamma"], "observation_scaler": scaler}
 
 
@@ -73,7 +92,10 @@ def main() -> None:
         action_size=choices,
     )
     assert dataset.transition_count == len(steps["action"])
-    algorithm = (discrete(options) if choices else continuous(asked["bounds"], options)).create("cpu:0")
+    settings = {}
+    if not choices:
+        settings["action_scaler"] = d3rlpy.preprocessing.MinMaxActionScaler(*map(np.array, asked["bounds"]))
+    algorithm = CONFIGS[asked["algorithm"]](options, **settings).create("cpu:0")
     quiet = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
     algorithm.fit(dataset, n_steps=asked["updates"], n_steps_per_epoch=asked["updates"], **quiet)
     for line in sys.stdin:
