@@ -23,14 +23,13 @@ HERE = Path(__file__).parent
 STUDIES = HERE.parent / "studies"
 SEEDS, EPISODES = (20, 21, 22), 50
 Act = Callable[[np.ndarray], np.ndarray]
-Options = dict[str, Any] | None
 Learner = Callable[..., AbstractContextManager[Act]]
 
 
 @contextmanager
-def ours(logs: LoadedLogs, algorithm: str, updates: int, options: Options, seed: int) -> Iterator[Act]:
+def ours(logs: LoadedLogs, algorithm: str, updates: int, seed: int) -> Iterator[Act]:
     with TemporaryDirectory() as folder:
-        train(logs, algorithm, updates=updates, options=options, seed=seed, device="cpu", out=folder)
+        train(logs, algorithm, updates=updates, seed=seed, device="cpu", out=folder)
         policy = load_policy(folder)
     torch.manual_seed(seed)
 
@@ -44,7 +43,7 @@ def ours(logs: LoadedLogs, algorithm: str, updates: int, options: Options, seed:
 
 @contextmanager
 def theirs(
-    python: str, logs: LoadedLogs, algorithm: str, updates: int, options: Options, seed: int
+    python: str, logs: LoadedLogs, algorithm: str, updates: int, options: dict[str, Any] | None, seed: int
 ) -> Iterator[Act]:
     """With `options` of ours put into its terms, or else with its own defaults."""
     steps, spec = logs.buffer[:], logs.action_spec

@@ -46,8 +46,8 @@ def main(python: str, folder: str) -> None:
         algorithm = ALGORITHMS[log.algorithm]
         options = algorithm.options(**algorithm.logs_preset(UPDATES)).model_dump()
         learners: dict[str, Learner] = {
-            "our BC": partial(ours, logs, "bc", UPDATES, None),
-            "our BCQ": partial(ours, logs, log.algorithm, UPDATES, None),
+            "our BC": partial(ours, logs, "bc", UPDATES),
+            "our BCQ": partial(ours, logs, log.algorithm, UPDATES),
             "d3rlpy's BCQ, our settings": partial(theirs, python, logs, log.algorithm, UPDATES, options),
             "d3rlpy's BCQ, its settings": partial(theirs, python, logs, log.algorithm, UPDATES, None),
         }
