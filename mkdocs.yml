@@ -47,6 +47,7 @@ nav:
   - The losses:
       - What they share: docs/losses.md
       - PCL: docs/pcl.md
+      - Anchored PCL: docs/anchored_pcl.md
       - BCQ: docs/bcq.md
       - Batches and paths: docs/batches.md
       - Sequence models: docs/sequence_models.md
@@ -67,7 +68,6 @@ nav:
       - The leaderboard: leaderboard/README.md
       - Other results: docs/results.md
       - Speed: docs/speed.md
-      - Anchored PCL: docs/anchored_pcl.md
   - API reference:
       - Losses: docs/reference/losses.md
       - Parts of the library: docs/reference/library.md

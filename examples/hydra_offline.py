@@ -12,6 +12,7 @@ from torchrl.data import TensorDictReplayBuffer, TensorStorage
 from torchrl.trainers.algorithms import OfflineToOnlineTrainer
 
 import offpath.configs  # noqa: F401  (registers the losses, beside TorchRL's configs)
+from offpath import AnchoredPCLLoss
 
 
 def train(config: DictConfig) -> float:
@@ -19,10 +20,11 @@ def train(config: DictConfig) -> float:
     env, loss = instantiate(config.env), instantiate(config.loss)
     env.set_seed(config.seed)
     data = env.rollout(config.steps, break_when_any_done=False)
+    weights = loss.parameter_groups() if isinstance(loss, AnchoredPCLLoss) else loss.parameters()
     OfflineToOnlineTrainer(
         loss_module=loss,
         replay_buffer=TensorDictReplayBuffer(storage=TensorStorage(data), batch_size=256),
-        optimizer=instantiate(config.optimizer)(loss.parameters()),
+        optimizer=instantiate(config.optimizer)(weights),
         target_net_updater=instantiate(config.target_net_updater, loss_module=loss)(),
         offline_steps=config.updates,
         progress_bar=False,

@@ -13,6 +13,7 @@ from offpath_bench.matrix.plan import plan_runs
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SMALL_EXAMPLES = {
+    "anchored_pcl_cartpole": {"updates": 3, "steps": 200},
     "bcq_stored_dataset": {"updates": 3, "steps": 200},
     "discrete_bcq_cartpole": {"updates": 3, "steps": 200},
     "discrete_bcq_pixels": {"updates": 3, "games": 20},

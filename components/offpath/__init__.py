@@ -3,6 +3,7 @@
 from offpath.data import EpisodeReplayBuffer
 from offpath.estimators import BatchConstrainedEstimator, Estimators, SoftPathEstimator
 from offpath.modules import ConditionalVAE
+from offpath.objectives.anchored_pcl import AnchoredPCLLoss
 from offpath.objectives.bcq import BCQLoss
 from offpath.objectives.discrete_bcq import DiscreteBCQLoss
 from offpath.objectives.kl_budget import KLBudgetTuner
@@ -11,6 +12,7 @@ from offpath.objectives.pcl import PCLLoss
 from offpath.objectives.unified_pcl import UnifiedPCLLoss
 
 __all__ = [
+    "AnchoredPCLLoss",
     "BCQLoss",
     "BatchConstrainedEstimator",
     "ConditionalVAE",

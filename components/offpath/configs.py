@@ -1,6 +1,7 @@
-"""Hydra configs for the four losses, in the form of TorchRL's own. They need `pip install 'offpath[hydra]'`.
+"""Hydra configs for the losses, in the form of TorchRL's own. They need `pip install 'offpath[hydra]'`.
 
-Importing this module registers them in the group "loss", as `pcl`, `unified_pcl`, `bcq` and `discrete_bcq`.
+Importing this module registers them in the group "loss", as `pcl`, `unified_pcl`, `anchored_pcl`, `bcq` and
+`discrete_bcq`.
 """
 
 from dataclasses import dataclass
@@ -11,12 +12,18 @@ from typing import Any
 from hydra.core.config_store import ConfigStore
 from torchrl.trainers.algorithms.configs.objectives import LossConfig
 
-from offpath import BCQLoss, DiscreteBCQLoss, PCLLoss, UnifiedPCLLoss
+from offpath import AnchoredPCLLoss, BCQLoss, DiscreteBCQLoss, PCLLoss, UnifiedPCLLoss
 from offpath.estimators.batch_constrained import MIN_Q_WEIGHT, NUM_CANDIDATES
 from offpath.estimators.soft_path import PATH_LENGTH, TEMPERATURE
 from offpath.objectives.base import Loss
 
-__all__ = ["BCQLossConfig", "DiscreteBCQLossConfig", "PCLLossConfig", "UnifiedPCLLossConfig"]
+__all__ = [
+    "AnchoredPCLLossConfig",
+    "BCQLossConfig",
+    "DiscreteBCQLossConfig",
+    "PCLLossConfig",
+    "UnifiedPCLLossConfig",
+]
 
 
 @dataclass
@@ -81,6 +88,28 @@ class UnifiedPCLLossConfig(_Paths):
 
 
 @dataclass
+class AnchoredPCLLossConfig(_Common):
+    """The arguments of `AnchoredPCLLoss` and its `from_specs`, with `env`, `gamma` and the keys."""
+
+    actor_network: Any = None
+    value_network: Any = None
+    behaviour_network: Any = None
+    prior_coeff: float = 1.0
+    anchor_coeff: float = 0.05
+    path_length: int = 3
+    delay_value: bool = True
+    clip_residual: float | None = 10.0
+    value_unit: float | None = None
+    time_dim: int | None = None
+    compare_observations: bool = True
+    check_actions: bool = True
+    value_key: Any = None
+    traj_ids_key: Any = None
+    prompt_mask_key: Any = None
+    _target_: str = "offpath.configs._anchored_pcl"
+
+
+@dataclass
 class BCQLossConfig(_Common):
     """The arguments of `BCQLoss` and its `from_specs`, with `env`, `gamma` and the keys."""
 
@@ -132,10 +161,11 @@ def _make(kind: Any, *, env: Any = None, gamma: float = 0.99, **fields: Any) -> 
     given = {
         name: each() if isinstance(each, partial) else each
         for name, each in fields.items()
-        if each is not None
+        # Elsewhere None asks for the default, but here it turns the clip off.
+        if each is not None or name == "clip_residual"
     }
     # TorchRL's trainer configs hand this to a partial loss.
-    if "critic_network" in given and kind is PCLLoss:
+    if "critic_network" in given and kind in (PCLLoss, AnchoredPCLLoss):
         given["value_network"] = given.pop("critic_network")
     keys = {name.removesuffix("_key"): given.pop(name) for name in list(given) if name.endswith("_key")}
     arguments = signature(kind.__init__).parameters
@@ -163,10 +193,12 @@ def _make(kind: Any, *, env: Any = None, gamma: float = 0.99, **fields: Any) -> 
 
 _pcl = partial(_make, PCLLoss)
 _unified_pcl = partial(_make, UnifiedPCLLoss)
+_anchored_pcl = partial(_make, AnchoredPCLLoss)
 _bcq = partial(_make, BCQLoss)
 _discrete_bcq = partial(_make, DiscreteBCQLoss)
 
 ConfigStore.instance().store(group="loss", name="pcl", node=PCLLossConfig)
 ConfigStore.instance().store(group="loss", name="unified_pcl", node=UnifiedPCLLossConfig)
+ConfigStore.instance().store(group="loss", name="anchored_pcl", node=AnchoredPCLLossConfig)
 ConfigStore.instance().store(group="loss", name="bcq", node=BCQLossConfig)
 ConfigStore.instance().store(group="loss", name="discrete_bcq", node=DiscreteBCQLossConfig)

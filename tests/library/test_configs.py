@@ -21,14 +21,21 @@ from torchrl.trainers.algorithms.configs import (
     ValueModelConfig,
 )
 
-from offpath import BCQLoss, DiscreteBCQLoss, PCLLoss, UnifiedPCLLoss
-from offpath.configs import BCQLossConfig, DiscreteBCQLossConfig, PCLLossConfig, UnifiedPCLLossConfig
+from offpath import AnchoredPCLLoss, BCQLoss, DiscreteBCQLoss, PCLLoss, UnifiedPCLLoss
+from offpath.configs import (
+    AnchoredPCLLossConfig,
+    BCQLossConfig,
+    DiscreteBCQLossConfig,
+    PCLLossConfig,
+    UnifiedPCLLossConfig,
+)
 from tests.library.support import categorical_actor
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 CONFIGS = {
     "pcl": (PCLLoss, PCLLossConfig, "Pendulum-v1"),
     "unified_pcl": (UnifiedPCLLoss, UnifiedPCLLossConfig, "CartPole-v1"),
+    "anchored_pcl": (AnchoredPCLLoss, AnchoredPCLLossConfig, "Pendulum-v1"),
     "bcq": (BCQLoss, BCQLossConfig, "Pendulum-v1"),
     "discrete_bcq": (DiscreteBCQLoss, DiscreteBCQLossConfig, "CartPole-v1"),
 }
@@ -74,7 +81,7 @@ def test_a_composed_config_gives_the_loss_of_from_specs(name):
     def terms(build, batch):
         torch.manual_seed(0)
         loss = build()
-        if "bcq" in name:
+        if kind not in (PCLLoss, UnifiedPCLLoss):
             SoftUpdate(loss, tau=0.1)
         return loss(batch).to_dict()
 
@@ -86,6 +93,11 @@ def test_a_composed_config_gives_the_loss_of_from_specs(name):
     )
     renamed = batch.rename_key_(("next", "reward"), ("next", "my", "gain"))
     assert_close(terms(lambda: instantiate(config.loss), renamed), expected)
+
+
+def test_a_config_can_turn_off_a_clip_that_is_on_by_default():
+    config = AnchoredPCLLossConfig(env=GymEnvConfig(env_name="CartPole-v1"), clip_residual=None)
+    assert instantiate(config).clip_residual is None
 
 
 def test_networks_come_from_torchrls_configs_and_the_action_spec_from_the_env():
@@ -117,7 +129,7 @@ def test_a_config_that_does_not_settle_the_networks_is_refused(config, message):
         instantiate(config)
 
 
-@pytest.mark.parametrize("overrides", [[], ["loss=bcq", "env.env_name=Pendulum-v1"]])
+@pytest.mark.parametrize("overrides", [[], ["loss=bcq", "env.env_name=Pendulum-v1"], ["loss=anchored_pcl"]])
 def test_the_example_runs(overrides):
     train = runpy.run_path(EXAMPLES / "hydra_offline.py")["train"]
     assert math.isfinite(train(composed("updates=3", "steps=50", *overrides)))

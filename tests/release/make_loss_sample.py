@@ -11,7 +11,7 @@ from tensordict import TensorDict
 from torchrl.data import Bounded, Categorical, Unbounded
 from torchrl.objectives import SoftUpdate
 
-from offpath import BCQLoss, DiscreteBCQLoss, PCLLoss, UnifiedPCLLoss
+from offpath import AnchoredPCLLoss, BCQLoss, DiscreteBCQLoss, PCLLoss, UnifiedPCLLoss
 
 SAMPLES = Path(__file__).parent / "samples" / "losses"
 CHOICE, VECTOR, STEPS = Categorical(3), Bounded(-1, 2, (2,)), 6
@@ -21,6 +21,8 @@ LOSSES = {
     "unified_pcl": (UnifiedPCLLoss, CHOICE, {"delay_value": True}),
     "bcq": (BCQLoss, VECTOR, {"num_candidates": 3}),
     "discrete_bcq": (DiscreteBCQLoss, CHOICE, {}),
+    "anchored_pcl": (AnchoredPCLLoss, VECTOR, {}),
+    "discrete_anchored_pcl": (AnchoredPCLLoss, CHOICE, {}),
 }
 
 

@@ -20,7 +20,7 @@ from offpath_bench.selection.selection import Selection
 from offpath_bench.tasks.catalog import PCL_PAPER_TASKS
 
 MODULES = "offpath offpath.configs offpath.data offpath.envs offpath.functional offpath.tabular offpath_bench"
-METHODS = "from_specs policy make_value_estimator set_keys step solve sample extend"
+METHODS = "from_specs policy make_value_estimator set_keys parameter_groups step solve sample extend"
 TABLES = {
     "runs": RUN_COLUMNS,
     "leaderboard": LEADERBOARD_COLUMNS,

@@ -9,6 +9,7 @@ from tensordict.nn import TensorDictModuleBase, dispatch
 from torch import Tensor
 from torchrl.data import TensorSpec
 
+from offpath._settings import POSITIVE, RULES, Rule, checked
 from offpath.data.entries import as_batch, unique
 from offpath.estimators import Estimators
 from offpath.estimators.base import using
@@ -16,16 +17,19 @@ from offpath.estimators.path_batch import PathBatch
 from offpath.estimators.path_reader import PathReader
 from offpath.functional import path_returns, pcl_losses
 from offpath.modules.anchored import anchored_networks
+from offpath.modules.encoders import GivenEncoder
 from offpath.modules.specs import read_specs
 from offpath.objectives.base import Loss, Terms
 from offpath.objectives.path_terms import ESTIMATOR_SETTINGS, with_metrics
-from offpath.objectives.pcl import PCLLoss
+from offpath.objectives.pcl import PCLLoss, check_networks
 from offpath.objectives.reduction import Reduction, weight_keys
 
 # V's unit, in typical rewards. A network is slow to grow its output to the hundred rewards that V may sum.
 VALUE_UNIT = 10.0
 # In V's unit. It stands in where all of a batch's paths have the same advantage.
 LEAST_SPREAD = 1e-6
+OUT_KEYS = ("loss_actor", "loss_value", "loss_behaviour", "spread", "pred_value", "drift", "path_length")
+NO_ENTROPY: Rule = ("0, since Anchored PCL has no entropy bonus", lambda x: x == 0)
 
 
 class AnchoredPCLLoss(Loss):
@@ -38,22 +42,35 @@ class AnchoredPCLLoss(Loss):
     ascends (C + κ) Σ_j γ^j log π with C held constant, V descends C², and β is fitted by maximum
     likelihood. Multiplying every reward by a positive number changes no gradient.
 
+    With the networks of `from_specs`, give the optimiser `parameter_groups()`. The value estimator only holds
+    γ and the paths' settings: its own targets do not know of `value_unit`.
+
     Args:
         actor_network: π; a module with `get_dist`, such as a `ProbabilisticActor`.
-        value_network: V, which writes "state_value" in units of `value_unit`. That is ten times the root
-            mean square reward of the first batch that has any.
-        behaviour_network: β; a module with `get_dist`.
+        value_network: V, which writes "state_value" in units of `value_unit`.
+        behaviour_network: β; a module with `get_dist`. If π runs it too, π must detach its outputs.
         prior_coeff: λ. Schedulable.
         anchor_coeff: κ. Schedulable.
         path_length: the most steps in a path.
         delay_value: take V′ from a lagged copy, which needs a target updater. Otherwise V′ is V, and takes
             a gradient too.
         clip_residual: clip C to ± this in the gradient.
+        value_unit: by default, ten times the root mean square reward of the first batch in training mode that
+            has any.
         time_dim: by default the dimension named "time", or else the last.
         compare_observations: also cut where the next observation differs from the following row's.
         reduction: "mean", "sum", or "none" for one entry a step.
         use_prioritized_weights: weight steps by "priority_weight" where the batch has it.
         check_actions: refuse stored actions that π or β cannot draw, in eager code.
+
+    Examples:
+        >>> from torchrl.objectives import SoftUpdate
+        >>> from offpath.envs import Copy
+        >>> env = Copy(batch_size=4)
+        >>> loss = AnchoredPCLLoss.from_specs(env.observation_spec, env.action_spec)
+        >>> updater, optimizer = SoftUpdate(loss, tau=0.02), torch.optim.AdamW(loss.parameter_groups())
+        >>> out = loss(env.rollout(20, break_when_any_done=False))
+        >>> (out["loss_actor"] + out["loss_value"] + out["loss_behaviour"]).backward()
     """
 
     _AcceptedKeys = PCLLoss._AcceptedKeys
@@ -62,7 +79,7 @@ class AnchoredPCLLoss(Loss):
     default_value_estimator = Estimators.SOFT_PATH
     _estimators = (Estimators.SOFT_PATH,)
     _estimator_settings = ESTIMATOR_SETTINGS
-    _schedulable_buffers = frozenset({"prior_coeff", "anchor_coeff"})
+    _schedulable_buffers = frozenset({"temperature", "prior_coeff", "anchor_coeff"})
 
     actor_network: TensorDictModuleBase
     value_network: TensorDictModuleBase
@@ -88,6 +105,7 @@ class AnchoredPCLLoss(Loss):
         path_length: int = 3,
         delay_value: bool = True,
         clip_residual: float | None = 10.0,
+        value_unit: float | None = None,
         time_dim: int | None = None,
         compare_observations: bool = True,
         reduction: str = "mean",
@@ -98,14 +116,17 @@ class AnchoredPCLLoss(Loss):
         self._add_network(actor_network, "actor_network")
         self._add_network(value_network, "value_network", target=delay_value)
         self._add_network(behaviour_network, "behaviour_network")
+        check_networks(actor_network, value_network, behaviour_network=behaviour_network)
         self._add_coefficient("temperature", 0.0)
         self._add_coefficient("prior_coeff", prior_coeff)
         self._add_coefficient("anchor_coeff", anchor_coeff)
-        self.register_buffer("value_unit", self._zero.new_zeros(1))
+        self._given_unit = 0.0 if value_unit is None else checked("value_unit", value_unit, POSITIVE)
+        # Not a scalar, since it belongs with the weights and not with the settings.
+        self.register_buffer("value_unit", self._zero.new_full((1,), self._given_unit))
         self.path_length, self.clip_residual, self.time_dim = path_length, clip_residual, time_dim
         self.delay_value = delay_value
         self.compare_observations, self.check_actions = compare_observations, check_actions
-        self.out_keys = ["loss_actor", "loss_value", "loss_behaviour", "spread", "pred_value", "drift"]
+        self.out_keys = list(OUT_KEYS)
         self.make_value_estimator()
 
     @classmethod
@@ -115,29 +136,36 @@ class AnchoredPCLLoss(Loss):
         action_spec: TensorSpec,
         *,
         hidden: Sequence[int] | None = None,
+        encoder: GivenEncoder = None,
         **options: Any,
     ) -> Self:
         """The loss with default networks for an env's specs. `options` go to the constructor.
 
         These are three ReLU networks with layers of `hidden` units, by default (256, 256): β, V with layer
-        normalisation, and an offset that π adds to β's logits or, in β's deviations, to its mean.
+        normalisation, and an offset that π adds to β's logits or, in β's deviations, to its mean. For
+        images each has a `ConvNet` of its own, or a copy of `encoder`.
         """
         specs = read_specs(observation_spec, action_spec)
-        loss = cls(*anchored_networks(specs, hidden), **options)
+        loss = cls(*anchored_networks(specs, hidden, encoder), **options)
         loss.set_keys(action=specs.action_key)
         return loss
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        """For `torch.optim.AdamW`: π's own weights with a decay of 1, and then the others with none.
+        """For Adam or AdamW: π's own weights with a decoupled decay of 1, and then the others with none.
 
         Without that decay π fits the noise in the advantages, and V collects the drift as a bonus.
         """
         others = {*self.value_network.parameters(), *self.behaviour_network.parameters()}
         weights = [each for each in self.parameters() if each.requires_grad]
+        own = [each for each in weights if each not in others]
         return [
-            {"params": [each for each in weights if each not in others], "weight_decay": 1.0},
+            {"params": own, "weight_decay": 1.0, "decoupled_weight_decay": True},
             {"params": [each for each in weights if each in others], "weight_decay": 0.0},
         ]
+
+    def reset_parameters_recursive(self) -> None:
+        super().reset_parameters_recursive()
+        self.value_unit.fill_(self._given_unit)
 
     @property
     def in_keys(self) -> list[NestedKey]:
@@ -182,6 +210,8 @@ class AnchoredPCLLoss(Loss):
         residual = reduce.each(advantage / spread - self.prior_coeff * restore(along(log_ratio)))
         path_log_prob = restore(along(own))
         of_actor, of_value = pcl_losses(residual, path_log_prob, self.clip_residual)
+        zeros = torch.zeros_like(value)
+        length = path_returns(zeros + 1, zeros, paths.continues, 1.0, self.path_length)
         return {
             "loss_actor": reduce.term(of_actor - self.anchor_coeff * path_log_prob),
             # The factor leaves V the gradient of a residual in its own unit, which shrinks as it is fitted.
@@ -191,6 +221,7 @@ class AnchoredPCLLoss(Loss):
             "pred_value": unit * reduce.metric(restore(value)),
             # An estimate of KL(β ‖ π), which V collects as a bonus.
             "drift": -reduce.metric(restore(log_ratio)),
+            "path_length": reduce.metric(restore(length)),
             # In V's unit, so that priorities from different batches compare.
             "td_error": (spread * residual).detach().square(),
         }
@@ -208,9 +239,15 @@ class AnchoredPCLLoss(Loss):
 
     def _unit(self, typical_reward: Tensor) -> Tensor:
         """It is set once. Until then every reward has been 0, and any unit serves."""
-        unit = self.value_unit[0].where(self.value_unit[0] > 0, VALUE_UNIT * typical_reward)
-        self.value_unit.copy_(unit)
+        guess = VALUE_UNIT * typical_reward
+        # A batch with an infinite reward can be skipped, but its unit would silence every later reward.
+        unit = self.value_unit[0].where(self.value_unit[0] > 0, guess.where(guess.isfinite(), 0))
+        if self.training and not self._given_unit:
+            self.value_unit.copy_(unit)
         return unit.where(unit > 0, 1)
+
+    def _rule(self, name: str) -> Rule:
+        return NO_ENTROPY if name == "temperature" else RULES[name]
 
     def _reader(self) -> PathReader:
         return PathReader.of(self, [self.actor_network, self.value_network, self.behaviour_network])

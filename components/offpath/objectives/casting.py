@@ -13,7 +13,7 @@ def keeping_precision(*owners: nn.Module) -> Iterator[None]:
     yield
     for owner, name, setting in before:
         cast = owner.get_buffer(name)
-        if cast.ndim == 0 and cast.is_floating_point() and cast.element_size() < 4:
+        if cast.numel() == 1 and cast.is_floating_point() and cast.element_size() < 4:
             owner._buffers[name] = setting.to(cast.device)
 
 

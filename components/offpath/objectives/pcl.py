@@ -122,7 +122,9 @@ class PCLLoss(Loss):
         super().__init__(value_network, reduction, use_prioritized_weights)
         self._add_network(actor_network, "actor_network", target=delay_actor)
         self._add_network(value_network, "value_network", target=delay_value)
-        _check_networks(actor_network, value_network, prior_network, delay_actor)
+        if delay_actor and prior_network is not None:
+            raise ValueError("there can be one prior: pass prior_network or delay_actor=True, not both")
+        check_networks(actor_network, value_network, prior_network=prior_network)
         # Unregistered, so that no optimiser of the loss's parameters trains it.
         self.__dict__["prior_network"] = prior_network
         self.delay_actor, self.delay_value = delay_actor, delay_value
@@ -235,12 +237,10 @@ class PCLLoss(Loss):
         return WITHOUT_PRIOR if name == "prior_coeff" and not self._has_prior() else RULES[name]
 
 
-def _check_networks(
-    actor: TensorDictModuleBase, value: TensorDictModuleBase, prior: TensorDictModuleBase | None, lagged: bool
+def check_networks(
+    actor: TensorDictModuleBase, value: TensorDictModuleBase, **other_policies: TensorDictModuleBase | None
 ) -> None:
-    if lagged and prior is not None:
-        raise ValueError("there can be one prior: pass prior_network or delay_actor=True, not both")
-    for name, policy in (("actor_network", actor), ("prior_network", prior)):
+    for name, policy in {"actor_network": actor, **other_policies}.items():
         if policy is not None and not hasattr(policy, "get_dist"):
             raise TypeError(
                 f"{name} must have get_dist, as a ProbabilisticActor does; got {type(policy).__name__}"

@@ -7,11 +7,12 @@ import pytest
 import torch
 from scipy.optimize import fsolve
 from tensordict import TensorDict
+from tensordict.nn import TensorDictModule
 from torch.testing import assert_close
 from torchrl.data import Binary, Bounded, Categorical, Composite, Unbounded
 from torchrl.objectives import SoftUpdate
 
-from offpath.objectives.anchored_pcl import AnchoredPCLLoss
+from offpath import AnchoredPCLLoss
 from tests.library.support import (
     CHOICES,
     FEATURES,
@@ -91,6 +92,65 @@ def test_the_values_unit_is_set_by_the_first_batch_with_a_reward_and_is_saved():
         assert loss.state_dict()["value_unit"].item() == pytest.approx(unit)
 
 
+def rewarded(reward):
+    batch = batch_of("discrete")
+    batch["next", "reward"].fill_(reward)
+    return batch
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        lambda loss: loss(rewarded(torch.inf)),
+        lambda loss: loss(rewarded(1e20)),
+        lambda loss: loss.eval()(rewarded(1000)),
+        lambda loss: (loss(rewarded(1000)), loss.reset_parameters_recursive()),
+    ],
+    ids=["infinite", "overflowing", "evaluated", "reset"],
+)
+def test_batches_that_leave_the_unit_open(before):
+    loss = default_loss("discrete")
+    before(loss)
+    loss.train()(rewarded(2))
+    assert loss.value_unit.item() == pytest.approx(20)
+
+
+def test_a_given_unit_outlasts_a_reset_half_precision_and_a_batch():
+    loss = default_loss("discrete", value_unit=70_000)
+    loss.reset_parameters_recursive()
+    loss.half().float()(rewarded(2))
+    assert loss.value_unit.item() == 70_000
+
+
+@pytest.mark.parametrize("action", [*ACTIONS.values(), Unbounded(2)])
+def test_the_policy_keeps_the_observations_and_writes_only_finite_entries(action):
+    spec = Composite({name: Unbounded(2) for name in ("low", "high", "scale", "offset")})
+    rows = spec.rand((3,))
+    acted = AnchoredPCLLoss.from_specs(spec, action, hidden=[8]).policy()(rows.clone())
+    assert_close(acted.select(*spec).to_dict(), rows.to_dict())
+    assert all(each.isfinite().all() for each in acted.values())
+
+
+def test_the_groups_decay_alike_in_adam_and_adamw():
+    loss, batch = default_loss("continuous"), batch_of("continuous")
+    other = deepcopy(loss)
+    for each, kind in ((loss, torch.optim.Adam), (other, torch.optim.AdamW)):
+        total(each(batch)).backward()
+        kind(each.parameter_groups(), 0.1).step()
+    assert_close(list(loss.parameters()), list(other.parameters()))
+
+
+def test_the_metric_is_the_mean_length_of_the_paths():
+    lengths = [3, 3, 3, 2, 1, 1, 3, 3, 2, 1]
+    assert default_loss("discrete")(batch_of("discrete"))["path_length"] == pytest.approx(np.mean(lengths))
+
+
+def test_an_encoder_that_overwrites_its_input_is_refused():
+    encoder = TensorDictModule(torch.nn.Linear(FEATURES, FEATURES), ["observation"], ["observation"])
+    with pytest.raises(ValueError, match="must not overwrite its input"):
+        default_loss("discrete", encoder=encoder)
+
+
 @pytest.mark.parametrize("kind", ACTIONS)
 def test_only_the_likelihood_trains_the_behaviour_model(kind):
     loss = default_loss(kind)
@@ -114,6 +174,30 @@ def test_the_offset_gives_no_probability_to_a_forbidden_action():
     mask = torch.tensor([True, False, True, False]).expand(5, -1)
     rows = TensorDict(observation=torch.randn(5, FEATURES), action_mask=mask, batch_size=5)
     assert torch.equal(policy.get_dist(rows).log_probs()[0].exp() > 0, mask)
+
+
+@pytest.mark.parametrize("kind", ACTIONS)
+@pytest.mark.parametrize("encoder", [None, torch.nn.Linear(FEATURES, 5)])
+def test_each_term_trains_weights_of_its_own_and_only_the_offsets_decay(kind, encoder):
+    loss = default_loss(kind, encoder=encoder)
+    out, (decaying, others) = loss(batch_of(kind)), loss.parameter_groups()
+    of_actor, of_value, of_behaviour = (
+        {each for each in loss.parameters() if each.requires_grad and gradient(out[name], [each]).any()}
+        for name in ("loss_actor", "loss_value", "loss_behaviour")
+    )
+    assert of_actor == set(decaying["params"])
+    assert of_value ^ of_behaviour == set(others["params"])
+    assert (decaying["weight_decay"], others["weight_decay"]) == (1, 0)
+
+
+def test_an_entropy_bonus_is_refused():
+    with pytest.raises(ValueError, match="temperature must be 0, since Anchored PCL has no entropy bonus"):
+        default_loss("discrete").make_value_estimator(temperature=0.1)
+
+
+def test_a_behaviour_model_without_a_distribution_is_refused():
+    with pytest.raises(TypeError, match="behaviour_network must have get_dist"):
+        AnchoredPCLLoss(categorical_actor(), value_network(), value_network())
 
 
 def test_on_a_bandit_it_ends_where_its_stationary_equations_say():

@@ -16,8 +16,15 @@ from torchrl.objectives import HardUpdate, SoftUpdate, ValueEstimators
 from torchrl.trainers import Trainer
 from torchrl.trainers.algorithms import OfflineToOnlineTrainer
 
-from offpath import BCQLoss, ConditionalVAE, DiscreteBCQLoss, NoTargetUpdate, PCLLoss, UnifiedPCLLoss
-from offpath.objectives.anchored_pcl import AnchoredPCLLoss
+from offpath import (
+    AnchoredPCLLoss,
+    BCQLoss,
+    ConditionalVAE,
+    DiscreteBCQLoss,
+    NoTargetUpdate,
+    PCLLoss,
+    UnifiedPCLLoss,
+)
 from tests.library.support import (
     CHOICES,
     FEATURES,

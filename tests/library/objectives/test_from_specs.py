@@ -28,11 +28,12 @@ from torchrl.envs import (
 )
 from torchrl.objectives import SoftUpdate
 
-from offpath import BCQLoss, DiscreteBCQLoss, PCLLoss, UnifiedPCLLoss
+from offpath import AnchoredPCLLoss, BCQLoss, DiscreteBCQLoss, PCLLoss, UnifiedPCLLoss
 from offpath.envs import Copy
 from tests.library.support import gradient, total
 
-DISCRETE, CONTINUOUS = (PCLLoss, UnifiedPCLLoss, DiscreteBCQLoss), (PCLLoss, BCQLoss)
+DISCRETE = PCLLoss, UnifiedPCLLoss, AnchoredPCLLoss, DiscreteBCQLoss
+CONTINUOUS = PCLLoss, AnchoredPCLLoss, BCQLoss
 ENVS = {
     "one-hot actions": (lambda: GymEnv("CartPole-v1"), DISCRETE),
     "indices, batched": (
@@ -56,7 +57,7 @@ ENVS = {
 def test_the_policy_collects_valid_actions_that_the_loss_learns_from(name, kind):
     env = ENVS[name][0]()
     loss = kind.from_specs(env.observation_spec, env.action_spec, hidden=(8,))
-    if kind in (BCQLoss, DiscreteBCQLoss):
+    if kind in (AnchoredPCLLoss, BCQLoss, DiscreteBCQLoss):
         SoftUpdate(loss, tau=0.1)
     batch = next(iter(Collector(env, loss.policy(), frames_per_batch=24)))
     assert all(env.action_spec.is_in(step["action"]) for step in batch.unbind(-1))
@@ -84,7 +85,8 @@ def test_a_collector_follows_training(kind, recurrent):
     assert (next(batches)["action"] == 7).float().mean() > 0.5
 
 
-@pytest.mark.parametrize("kind", [PCLLoss, UnifiedPCLLoss])
+@pytest.mark.filterwarnings("ignore:No target network updater")
+@pytest.mark.parametrize("kind", [PCLLoss, UnifiedPCLLoss, AnchoredPCLLoss])
 @pytest.mark.parametrize(
     "action", [MultiCategorical([2, 3]), MultiOneHot([2, 3]), OneHot(3, (2, 3)), Binary(3)]
 )

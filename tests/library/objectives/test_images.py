@@ -12,13 +12,14 @@ from torchrl.data import Bounded, Categorical, Composite, Unbounded
 from torchrl.modules import ConvNet
 from torchrl.objectives import SoftUpdate
 
-from offpath import BCQLoss, ConditionalVAE, DiscreteBCQLoss, PCLLoss, UnifiedPCLLoss
+from offpath import AnchoredPCLLoss, BCQLoss, ConditionalVAE, DiscreteBCQLoss, PCLLoss, UnifiedPCLLoss
 from tests.library.support import gradient, total
 
 STEPS, CANDIDATES = 6, 10
 ACTIONS = {
     PCLLoss: Bounded(-1, 1, (1,)),
     UnifiedPCLLoss: Categorical(3),
+    AnchoredPCLLoss: Bounded(-1, 1, (1,)),
     BCQLoss: Bounded(-1, 1, (1,)),
     DiscreteBCQLoss: Categorical(3),
 }
@@ -35,7 +36,7 @@ MIXED = Composite(
 
 def build(kind, spec=MIXED, **options):
     loss = kind.from_specs(spec, ACTIONS[kind], hidden=(8,), **options)
-    if kind in (BCQLoss, DiscreteBCQLoss):
+    if kind in (AnchoredPCLLoss, BCQLoss, DiscreteBCQLoss):
         SoftUpdate(loss, tau=0.5)
     return loss
 

@@ -13,7 +13,14 @@ from torch.testing import assert_close
 from torchrl import modules
 from torchrl.data import Bounded, Categorical, Composite, MultiCategorical, MultiOneHot, Unbounded
 
-from offpath import BatchConstrainedEstimator, DiscreteBCQLoss, PCLLoss, SoftPathEstimator, UnifiedPCLLoss
+from offpath import (
+    AnchoredPCLLoss,
+    BatchConstrainedEstimator,
+    DiscreteBCQLoss,
+    PCLLoss,
+    SoftPathEstimator,
+    UnifiedPCLLoss,
+)
 from tests.library.objectives.test_contract import CASES, STEPS
 from tests.library.support import (
     CHOICES,
@@ -31,12 +38,12 @@ OBSERVED, FOUR = Unbounded(FEATURES), Categorical(CHOICES)
 MASKED = Composite(observation=OBSERVED, action_mask=Categorical(2, (CHOICES,), dtype=torch.bool))
 
 
-@pytest.fixture(params=["pcl", "unified_pcl", "bcq", "discrete_bcq"])
+@pytest.fixture(params=["pcl", "unified_pcl", "anchored_pcl", "bcq", "discrete_bcq"])
 def case(request):
     return CASES[request.param]
 
 
-@pytest.fixture(params=[PCLLoss, UnifiedPCLLoss, DiscreteBCQLoss])
+@pytest.fixture(params=[PCLLoss, UnifiedPCLLoss, AnchoredPCLLoss, DiscreteBCQLoss])
 def kind(request):
     return request.param
 
@@ -279,6 +286,8 @@ class TestFlagsAndWeights:
 def test_recorded_code_reads_nothing_back_even_in_its_first_call(case, route):
     """Each route raises if a value is read. The contract's tests do the same for `torch.compile`."""
     loss = small(PCLLoss) if case is CASES["pcl"] else case.loss()
+    if route == "vmap" and case is CASES["anchored_pcl"]:
+        loss = case.loss(value_unit=3)
     batch = case.batch().set("priority_weight", torch.rand(STEPS)).apply(torch.Tensor.float)
     keys, inputs = zip(*batch.items(True, True), strict=True)
 

@@ -4,11 +4,10 @@ from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import nn
 
-from offpath import PCLLoss
+from offpath import AnchoredPCLLoss, PCLLoss
 from offpath.estimators.base import using
 from offpath.modules.anchored import anchored_networks
 from offpath.modules.specs import read_specs
-from offpath.objectives.anchored_pcl import AnchoredPCLLoss
 from offpath_bench.algorithms.agent import Agent, Context
 from offpath_bench.algorithms.anchored_pcl.spec import AnchoredPCLOptions
 from offpath_bench.algorithms.builders import Annealing, adam, target_updater
