@@ -31,7 +31,6 @@ def write_published_report(results: Results, out: Path) -> None:
         findings=findings(own),
         rules=checks,
         updates=offline["updates"].max(),
-        dataset_steps=int(own.runs["dataset_steps"].max()),
         seeds=own.wanted["cell_id"].value_counts(),
     )
     write_report(results, out, layout)

@@ -101,7 +101,7 @@ SECTIONS: dict[str, Callable[[Results], str]] = {
     "claims": _claims,
     "beside_bcq": beside_bcq,
     "beside_pcl": beside_pcl,
-    "offline": partial(_returns, True, [*BCQ_PAPER, "td3_bc", "iql", "pcl", "anchored_pcl"]),
+    "offline": partial(_returns, True, [*BCQ_PAPER, "td3_bc", "iql", "rebrac", "cql", "pcl", "anchored_pcl"]),
     "online": partial(_returns, False, ["pcl", "unified_pcl", "a2c", "dqn"]),
     "headline": _headline,
 }
