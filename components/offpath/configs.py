@@ -164,11 +164,11 @@ def _make(kind: Any, *, env: Any = None, gamma: float = 0.99, **fields: Any) -> 
         # Elsewhere None asks for the default, but here it turns the clip off.
         if each is not None or name == "clip_residual"
     }
+    arguments = signature(kind.__init__).parameters
     # TorchRL's trainer configs hand this to a partial loss.
-    if "critic_network" in given and kind in (PCLLoss, AnchoredPCLLoss):
+    if "critic_network" in given and "value_network" in arguments:
         given["value_network"] = given.pop("critic_network")
     keys = {name.removesuffix("_key"): given.pop(name) for name in list(given) if name.endswith("_key")}
-    arguments = signature(kind.__init__).parameters
     networks = [
         name for name, each in arguments.items() if name.endswith("_network") and each.default is each.empty
     ]

@@ -20,7 +20,7 @@ from offpath.modules.anchored import anchored_networks
 from offpath.modules.encoders import GivenEncoder
 from offpath.modules.specs import read_specs
 from offpath.objectives.base import Loss, Terms
-from offpath.objectives.path_terms import ESTIMATOR_SETTINGS, with_metrics
+from offpath.objectives.path_terms import ESTIMATOR_SETTINGS, path_lengths, with_metrics
 from offpath.objectives.pcl import PCLLoss, check_networks
 from offpath.objectives.reduction import Reduction, weight_keys
 
@@ -210,8 +210,6 @@ class AnchoredPCLLoss(Loss):
         residual = reduce.each(advantage / spread - self.prior_coeff * restore(along(log_ratio)))
         path_log_prob = restore(along(own))
         of_actor, of_value = pcl_losses(residual, path_log_prob, self.clip_residual)
-        zeros = torch.zeros_like(value)
-        length = path_returns(zeros + 1, zeros, paths.continues, 1.0, self.path_length)
         return {
             "loss_actor": reduce.term(of_actor - self.anchor_coeff * path_log_prob),
             # The factor leaves V the gradient of a residual in its own unit, which shrinks as it is fitted.
@@ -221,7 +219,7 @@ class AnchoredPCLLoss(Loss):
             "pred_value": unit * reduce.metric(restore(value)),
             # An estimate of KL(β ‖ π), which V collects as a bonus.
             "drift": -reduce.metric(restore(log_ratio)),
-            "path_length": reduce.metric(restore(length)),
+            "path_length": reduce.metric(path_lengths(paths, self.path_length, value)),
             # In V's unit, so that priorities from different batches compare.
             "td_error": (spread * residual).detach().square(),
         }

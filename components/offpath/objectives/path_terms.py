@@ -51,16 +51,21 @@ def path_terms(
 
     reduce, restore = Reduction.of(loss, batch, paths.restore(paths.starts)), paths.restore
     squared = restore(residual[..., -1].detach().square())
-    length = path_returns(zeros + 1, zeros, paths.continues, 1.0, loss.path_length)
     return {
         "loss_actor": reduce.term(restore(of_actor.sum(-1))),
         "loss_value": reduce.term(restore(loss.critic_coeff * of_value.sum(-1))),
         "residual": reduce.metric(squared).sqrt(),
         "pred_value": reduce.metric(restore(value)),
         "log_prob": reduce.metric(restore(log_prob)),
-        "path_length": reduce.metric(restore(length)),
+        "path_length": reduce.metric(path_lengths(paths, loss.path_length, reward)),
         "td_error": reduce.each(squared),
     }
+
+
+def path_lengths(paths: PathBatch, longest: int, like: Tensor) -> Tensor:
+    """The steps of the path that starts at each row, in the caller's shape."""
+    zeros = torch.zeros_like(like)
+    return paths.restore(path_returns(zeros + 1, zeros, paths.continues, 1.0, longest))
 
 
 def with_metrics(terms: Terms, name: str) -> tuple[Tensor, Terms]:
