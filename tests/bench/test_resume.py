@@ -17,6 +17,7 @@ from offpath_bench.training.method import Method
 from tests.bench.support import (
     AIM,
     CPU,
+    DEVICES,
     NEVER,
     SMALL,
     batches,
@@ -40,15 +41,16 @@ def stopping_after(reports):
     return report
 
 
-def trained_in_stretches(runs, out, stretches, **settings):
+def trained_in_stretches(runs, out, stretches, device=CPU, **settings):
     for reports in stretches:
         with pytest.raises(Stopped):
-            train(runs, out, CPU, stopping_after(reports), NEVER, **settings)
+            train(runs, out, device, stopping_after(reports), NEVER, **settings)
     shares = []
-    train(runs, out, CPU, shares.append, NEVER, **settings)
+    train(runs, out, device, shares.append, NEVER, **settings)
     assert shares[0] > 0.1 and not list(out.glob("runs/*/checkpoints*"))
 
 
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
     ("algorithm", "task", "regime", "options"),
     [
@@ -70,14 +72,16 @@ def trained_in_stretches(runs, out, stretches, **settings):
         ("a2c", "SyntheticTree", "online", {}),
     ],
 )
-def test_a_resumed_run_ends_with_the_very_same_numbers(request, tmp_path, algorithm, task, regime, options):
+def test_a_resumed_run_ends_with_the_very_same_numbers(
+    request, tmp_path, algorithm, task, regime, options, device
+):
     # One case shows that a trace sees the restored state.
     if algorithm != "bcq":
         request.getfixturevalue("untraced")
     settings = {"updates": 40 if regime.startswith("online") else 20, "behaviour": SMALL}
     runs = [prepared(grid(algorithm, task, regime, small(algorithm) | options, **settings), 0)]
-    train(runs, tmp_path / "whole", CPU, quiet, NEVER)
-    trained_in_stretches(runs, tmp_path / "cut", [1, 4, 9])
+    train(runs, tmp_path / "whole", torch.device(device), quiet, NEVER)
+    trained_in_stretches(runs, tmp_path / "cut", [1, 4, 9], torch.device(device))
     assert stored_numbers(tmp_path / "cut") == stored_numbers(tmp_path / "whole")
 
 
@@ -89,17 +93,21 @@ def test_the_curriculum_is_restored():
     assert restored.source.figures()["level"] == 11
 
 
-def test_a_population_resumes_from_within_a_measurement_and_trains_a_finished_member_along(request, tmp_path):
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_population_resumes_from_within_a_measurement_and_trains_a_finished_member_along(
+    request, tmp_path, device
+):
+    device = torch.device(device)
     runs = [prepared(grid("bcq", "Pendulum-v1", "random", evaluations=2), seed) for seed in (0, 1)]
-    trained_in_stretches(runs, tmp_path / "cut", [12, 100])
+    trained_in_stretches(runs, tmp_path / "cut", [12, 100], device)
     request.getfixturevalue("untraced")
-    train(runs, tmp_path / "whole", CPU, quiet, NEVER)
+    train(runs, tmp_path / "whole", device, quiet, NEVER)
     assert stored_numbers(tmp_path / "cut") == stored_numbers(tmp_path / "whole")
 
     first, second = (RunFolder.of(run, tmp_path / "cut") for run in runs)
     second.result_path.unlink()
     kept = first.result_path.stat().st_mtime_ns
-    train(runs, tmp_path / "cut", CPU, quiet, NEVER)
+    train(runs, tmp_path / "cut", device, quiet, NEVER)
     assert stored_numbers(tmp_path / "cut") == stored_numbers(tmp_path / "whole")
     assert first.result_path.stat().st_mtime_ns == kept and second.result().seeds_together == 2
 
