@@ -5,11 +5,25 @@ from itertools import pairwise, product
 
 import pytest
 import torch
+from tensordict import TensorDict
 from torch.testing import assert_close
 from torchrl.envs import ExplorationType, set_exploration_type
 
 from offpath_bench.tasks.steps import episode_lengths
-from tests.bench.support import AIM, SMALL, EachUpdate, batches, fitted, grid, member_of, planned, small
+from tests.bench.support import (
+    AIM,
+    DEVICES,
+    SMALL,
+    EachUpdate,
+    batches,
+    fitted,
+    grid,
+    member_of,
+    members_of,
+    planned,
+    small,
+    weights_of,
+)
 
 
 def agent_and_batch(algorithm, task, regime, **options):
@@ -71,6 +85,18 @@ def test_recurrent_dqn_unrolls_each_network_on_each_episode(double):
             error = step["next", "reward"][0] + 0.9 * after - online[t, step["action"]]
             expected += step["priority_weight"] * error**2 / 2
     assert_close(loss(batch)["loss"], expected)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_recurrent_dqns_target_follows_its_policy(device):
+    # On a GPU, an LSTM moves its weights to new memory whenever the target's are swapped in or out.
+    (member,) = members_of(grid("dqn", "Copy", "online", SMALL | {"target_period": 4}), device=device)
+    initial = weights_of(member.agent.policy)
+    fitted([member], 8)
+    final = weights_of(member.agent.policy)
+    target = member.agent.loss.target_value_network_params.data.cpu()
+    assert_close(list(target.values(True, True)), list(TensorDict(final).values(True, True)))
+    assert (TensorDict(final) != TensorDict(initial)).any()
 
 
 def test_binned_dqn_regresses_every_dimension_to_the_mean_of_the_maxima():

@@ -98,6 +98,7 @@ def pcl_paper_optimizer(
     if context.network != "table":
         return adam(loss.parameters(), context.options.learning_rate, eps=PCL_AUTHORS_ADAM_EPSILON)
     for table in (each for network in networks for each in network.modules() if isinstance(each, Table)):
-        # A batch touches 200 rows of two million. Torch cannot clip a sparse gradient.
-        table.sparse = context.options.max_grad_norm is None
+        # A batch touches 200 rows of two million. Torch cannot clip a sparse gradient, and a GPU adds its
+        # rows in no fixed order.
+        table.sparse = context.options.max_grad_norm is None and table.weight.is_cpu
     return torch.optim.SGD(loss.parameters(), lr=context.options.learning_rate)

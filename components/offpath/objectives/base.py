@@ -15,7 +15,7 @@ from offpath._settings import RULES, Rule, checked, one_of
 from offpath.data.entries import widened
 from offpath.estimators.choosing import choose_estimator, hand_over_keys
 from offpath.modules.encoders import refuse_flat_weights
-from offpath.objectives.casting import cast_unsaved_buffers, keeping_precision
+from offpath.objectives.casting import cast_unsaved_buffers, compact_recurrent_weights, keeping_precision
 
 Terms = dict[str, Tensor]
 
@@ -150,6 +150,7 @@ class Loss(LossModule):
         with keeping_precision(self, self.value_estimator):
             super()._apply(fn)
         cast_unsaved_buffers([*self._networks(), self.actor_network], fn)
+        compact_recurrent_weights(self._networks())
         for network in self._frozen_networks():
             network._apply(fn)
         self._bind()

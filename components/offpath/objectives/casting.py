@@ -23,3 +23,10 @@ def cast_unsaved_buffers(networks: Iterable[nn.Module], cast: Callable[[Tensor],
         for name in module._non_persistent_buffers_set:
             if (buffer := module._buffers[name]) is not None:
                 module._buffers[name] = cast(buffer)
+
+
+def compact_recurrent_weights(networks: Iterable[nn.Module]) -> None:
+    """TorchRL moves them one by one, and cuDNN would then copy them together, and warn, in every call."""
+    for module in (module for network in networks for module in network.modules()):
+        if isinstance(module, nn.RNNBase):
+            module.flatten_parameters()

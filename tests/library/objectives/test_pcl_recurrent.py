@@ -111,6 +111,24 @@ def test_the_scan_backend_agrees(kind):
     assert_matches_unroll(loss, memory, batch, batch.split([5, 1, 4]))
 
 
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("error:RNN module weights are not part")
+@pytest.mark.parametrize("kind", [LSTMModule, GRUModule])
+def test_a_loss_that_is_moved_to_a_gpu_trains_as_on_the_cpu(kind):
+    def weights_after_training(device):
+        torch.manual_seed(0)
+        loss = recurrent_loss(kind)[0].to(device)
+        batch = episodes([5, 1, 4], terminal=[False, False, True]).to(device)
+        optimizer = torch.optim.SGD(loss.parameters(), 0.01)
+        for _ in range(3):
+            optimizer.zero_grad()
+            total(loss(batch.copy())).backward()
+            optimizer.step()
+        return list(loss.policy().cpu().parameters())
+
+    assert_close(weights_after_training("cuda"), weights_after_training("cpu"), atol=1e-3, rtol=1e-3)
+
+
 def test_a_slice_from_inside_an_episode_needs_its_state():
     loss, memory = recurrent_loss(LSTMModule, features=4)
     batch = collected(loss, memory).exclude(*memory.in_keys[1:-1])
