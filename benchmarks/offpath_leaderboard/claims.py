@@ -96,7 +96,7 @@ CLAIMS = [
     ),
     Claim(
         "Unified PCL leads on hard tasks",
-        "Unified's score less PCL's",
+        "Unified's score less PCL's (ReversedAddition3 has demonstrations)",
         [
             Check(task, f"task == {task!r} and regime == {regime!r}", _is("unified_pcl"), above, _is("pcl"))
             for task, regime in HARD_CELLS
